@@ -1,0 +1,1 @@
+"""Models on disk: reading them lazily, and the containers that we write."""

@@ -1,0 +1,93 @@
+"""What every output container does: plan its tensors, know its size, then write."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.tensor import Slab, Tensor
+from bitwright.formats import Format
+from bitwright.formats.format import Shape
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    #: A format or a preset; None is the container's default.
+    format: Format | str | None = None
+    #: None is the container's default.
+    method: str | None = None
+    #: Formats by exact source name, from rules or a plan. None keeps a tensor as it is stored.
+    formats: Mapping[str, Format | None] = field(default_factory=dict)
+    embedding_type: Format | None = None
+    output_type: Format | None = None
+    allow_requantize: bool = False
+    # The rest is for GGUF alone, and means what it does to llama-quantize.
+    imatrix: Path | None = None
+    pure: bool = False
+    #: Regular expressions, searched for in GGUF names.
+    tensor_types: Sequence[tuple[str, Format]] = ()
+    split_max_size: int | None = None
+    split_max_tensors: int | None = None
+    keep_split: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedTensor:
+    """One tensor of the output. With no `format`, the source's bytes pass through."""
+
+    name: str
+    source: Tensor
+    format: Format | None = None
+    method: str | None = None
+    #: Why it did not get the format that was asked for.
+    fallback: str | None = None
+    #: Swap the source's last two axes before encoding.
+    transposed: bool = False
+    #: Output row i is encoded row `row_order[i]`. Only for formats whose one part is "data".
+    row_order: np.ndarray | None = None
+    #: One weight per input column, or one such row per expert.
+    importance: np.ndarray | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """The shape that is encoded."""
+        shape = self.source.shape
+        return (*shape[:-2], shape[-1], shape[-2]) if self.transposed else shape
+
+    @property
+    def nbytes(self) -> int:
+        return self.format.nbytes(self.shape) if self.format else self.source.nbytes
+
+    def weights(self) -> np.ndarray:
+        """The values to encode, in `shape`, with rows in the source's order."""
+        values = self.source.values()
+        return values.swapaxes(-1, -2) if self.transposed else values
+
+
+#: Gives a tensor's final bytes: each part, joined over the slabs, is whole and in output order.
+SlabSource = Callable[[PlannedTensor], Iterator[Slab]]
+
+
+class Container(Protocol):
+    """Making one plans the output and refuses what it cannot hold, without reading weights."""
+
+    def __init__(self, checkpoint: Checkpoint, path: Path, request: Request) -> None: ...
+
+    @property
+    def format_name(self) -> str:
+        """The format or preset in effect."""
+
+    @property
+    def tensors(self) -> Sequence[PlannedTensor]: ...
+
+    @property
+    def nbytes(self) -> int:
+        """The exact size of everything that `write` will write."""
+
+    def write(self, slabs_of: SlabSource) -> list[Path]:
+        """Write atomically, asking once for each of `tensors` in order; return what was written."""

@@ -1,0 +1,74 @@
+"""One tensor of a checkpoint, described without reading its values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from bitwright.formats import Format
+from bitwright.formats.format import Shape
+from bitwright.formats.grids import FLOATS
+
+if TYPE_CHECKING:
+    from bitwright.quantization import QuantizedTensor
+
+#: "other" covers norms, biases and buffers, which stay as they are.
+Role = Literal["linear", "embedding", "head", "convolution", "experts", "other"]
+#: Some rows of each of a stored tensor's parts, by the names of `Format.parts`.
+Slab = dict[str, np.ndarray]
+
+_FLOAT_NAMES = {grid.dtype: name for name, grid in FLOATS.items()} | {np.dtype(np.float64): "f64"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """`load` gives a memory-mapped array, or a `QuantizedTensor` where `stored` is a `Format`.
+
+    `stored` is a string for a packed type that we can only decode, such as `iq2_xs`. Then `load`
+    gives decoded values, and `load_packed` the stored bytes.
+    """
+
+    name: str
+    shape: Shape
+    stored: np.dtype | Format | str
+    nbytes: int
+    load: "Callable[[], np.ndarray | QuantizedTensor]"
+    role: Role = "other"
+    #: The last two axes are (in, out), as in GPT-2's Conv1D, and not (out, in).
+    transposed: bool = False
+    load_packed: Callable[[], np.ndarray] | None = None
+
+    @staticmethod
+    def from_array(name: str, array: np.ndarray) -> "Tensor":
+        return Tensor(name, array.shape, array.dtype, array.nbytes, lambda: array)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_quantized(self) -> bool:
+        return not isinstance(self.stored, np.dtype)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether it holds real numbers of 16 bits or more, or decodes to them."""
+        return self.is_quantized or self.stored in _FLOAT_NAMES
+
+    @property
+    def type_name(self) -> str:
+        if isinstance(self.stored, np.dtype):
+            return _FLOAT_NAMES.get(self.stored, self.stored.name)
+        return str(self.stored)
+
+    def values(self) -> np.ndarray:
+        """The numbers, decoded to float32 if they are quantized."""
+        loaded = self.load()
+        return loaded if isinstance(loaded, np.ndarray) else loaded.dequantize()
+
+    def stored_parts(self) -> Slab:
+        """The bytes as they are stored."""
+        loaded = (self.load_packed or self.load)()
+        return {"data": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.parts)
