@@ -26,6 +26,8 @@ class Checkpoint:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     #: Each name left out of `tensors` because it is tied, with the name that holds its values.
     ties: Mapping[str, str] = field(default_factory=dict)
+    #: Side files that travel inside the checkpoint's own file, in place of a `folder`.
+    carried_files: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:

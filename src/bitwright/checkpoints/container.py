@@ -60,6 +60,13 @@ class PlannedTensor:
         return (*shape[:-2], shape[-1], shape[-2]) if self.transposed else shape
 
     @property
+    def stored(self) -> np.dtype | Format | str:
+        """As `Tensor.stored` will be in the output."""
+        if self.format is None:
+            return self.source.stored
+        return self.format if self.format.plain_dtype is None else self.format.plain_dtype
+
+    @property
     def nbytes(self) -> int:
         return self.format.nbytes(self.shape) if self.format else self.source.nbytes
 

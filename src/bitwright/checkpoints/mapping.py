@@ -6,7 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from bitwright.errors import CheckpointError
 from bitwright.formats.format import Shape
+
+MOST_AXES = 32
+MOST_ELEMENTS = 1 << 48
+
+
+def checked_shape(lengths: object) -> Shape:
+    """A shape from a header. A file's size cannot vouch for it, since one axis may be empty."""
+    if (
+        not isinstance(lengths, list | tuple)
+        or len(lengths) > MOST_AXES
+        or any(type(length) is not int or length < 0 for length in lengths)
+        or math.prod(filter(None, lengths)) > MOST_ELEMENTS
+    ):
+        raise CheckpointError(f"impossible shape {lengths!r:.80}")
+    return tuple(lengths)
 
 
 def map_array(path: Path, offset: int, dtype: np.dtype, shape: Shape) -> np.ndarray:

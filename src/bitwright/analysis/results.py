@@ -1,0 +1,117 @@
+"""The size and error of tensors in a format, one by one and in total."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bitwright.analysis.display import Table, shape_text
+from bitwright.checkpoints.container import PlannedTensor
+from bitwright.formats.format import Shape
+from bitwright.quantization import ErrorStats
+from bitwright.sizes import size_text
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    name: str
+    shape: Shape
+    format: str
+    nbytes: int
+    #: None where nothing was encoded: the tensor stayed as it was, or the run was dry.
+    error: ErrorStats | None = None
+    #: Why it did not get the format that was asked for.
+    fallback: str | None = None
+
+    @staticmethod
+    def of(planned: PlannedTensor, error: ErrorStats | None) -> "TensorResult":
+        format = planned.format.name if planned.format else planned.source.type_name
+        return TensorResult(
+            planned.name, planned.source.shape, format, planned.nbytes, error, planned.fallback
+        )
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.nbytes / self.size if self.size else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "shape": list(self.shape),
+            "format": self.format,
+            "nbytes": self.nbytes,
+            "bits_per_weight": self.bits_per_weight,
+            "fallback": self.fallback,
+            **(self.error.to_dict() if self.error else {}),
+        }
+
+
+@dataclass(frozen=True)
+class FormatResult:
+    """Size counts every tensor; error, those that were encoded."""
+
+    format: str
+    tensors: tuple[TensorResult, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.nbytes / max(1, self.num_parameters)
+
+    @cached_property
+    def error(self) -> ErrorStats:
+        return sum((tensor.error for tensor in self.tensors if tensor.error), ErrorStats())
+
+    @property
+    def sqnr_db(self) -> float:
+        return self.error.sqnr_db
+
+    @property
+    def mse(self) -> float:
+        return self.error.mse
+
+    @property
+    def fallbacks(self) -> list[TensorResult]:
+        return [tensor for tensor in self.tensors if tensor.fallback]
+
+    def worst(self, count: int = 5) -> list[TensorResult]:
+        """The tensors with the lowest SQNR, lowest first. Lossless ones are left out."""
+        lossy = [(t.error.sqnr_db, t) for t in self.tensors if t.error and t.error.max_error]
+        return [tensor for _, tensor in sorted(lossy, key=lambda pair: pair[0])[:count]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            "nbytes": self.nbytes,
+            "num_parameters": self.num_parameters,
+            "bits_per_weight": self.bits_per_weight,
+            **(self.error.to_dict() if self.error.num_samples else {}),
+            "tensors": [tensor.to_dict() for tensor in self.tensors],
+        }
+
+
+def tensor_table(heading: str, tensors: Iterable[TensorResult]) -> Table:
+    rows = [
+        (
+            tensor.name,
+            shape_text(tensor.shape),
+            tensor.format,
+            size_text(tensor.nbytes),
+            f"{tensor.bits_per_weight:.2f}",
+            f"{tensor.error.sqnr_db:.2f}" if tensor.error else "",
+        )
+        for tensor in tensors
+    ]
+    return Table((heading, "shape", "format", "size", "bits/weight", "SQNR dB"), rows, "lllrrr")

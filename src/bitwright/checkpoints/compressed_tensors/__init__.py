@@ -1,0 +1,1 @@
+"""Folders that transformers loads: compressed-tensors, or plain where nothing is packed."""

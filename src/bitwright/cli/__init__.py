@@ -1,0 +1,61 @@
+"""The command line: parsing and printing only. A command imports its work when it runs."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from bitwright.cli.analyze import analyze
+from bitwright.cli.inspect import inspect
+from bitwright.cli.quantize import quantize
+from bitwright.errors import BitwrightError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(quantize)
+app.command()(inspect)
+app.command()(analyze)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"bitwright {version('bitwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make neural-network weights small, and see what that cost."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Bad input ends in one line and status 1; a mistyped command, in status 2."""
+    # Leaving by an exception lets a partial output be removed.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(arguments, prog_name="bitwright")
+    except (BitwrightError, OSError, MemoryError) as error:
+        from bitwright.analysis.display import printable
+
+        typer.echo(f"error: {printable(_cause(error))}", err=True)
+        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__

@@ -1,0 +1,44 @@
+"""`bitwright analyze`."""
+
+from typing import Annotated
+
+import typer
+
+from bitwright.cli.common import (
+    JsonOption,
+    MethodOption,
+    ModelArgument,
+    ThreadsOption,
+    progress_bar,
+    show,
+)
+
+
+def analyze(
+    model: ModelArgument,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            "-f",
+            help="Repeat it, or separate names by commas. Default: twelve formats.",
+        ),
+    ] = None,
+    method: MethodOption = None,
+    per_tensor: Annotated[bool, typer.Option("--tensors", help="Also list every tensor.")] = False,
+    threads: ThreadsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure the size and error of several formats, writing nothing."""
+    from bitwright.analysis import formats as analysis
+    from bitwright.analysis.results import tensor_table
+    from bitwright.threads import set_threads
+
+    set_threads(threads)
+    names = ",".join(formats).replace(",", " ").split() if formats else None
+    with progress_bar("Measuring", hidden=as_json) as progress:
+        report = analysis.analyze(model, names, method=method, progress=progress)
+    if per_tensor and not as_json:
+        for result in report:
+            typer.echo(f"{tensor_table(result.format, result.tensors)}\n")
+    show(report, as_json)

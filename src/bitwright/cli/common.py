@@ -1,0 +1,51 @@
+"""Options and output that commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from bitwright.analysis.display import Displayed
+    from bitwright.analysis.progress import Progress
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A hub id, a folder or a file.", show_default=False)
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+ThreadsOption = Annotated[
+    int | None,
+    typer.Option("--threads", "-t", min=1, help="Default: the cores that the process may use."),
+]
+MethodOption = Annotated[
+    str | None,
+    typer.Option("--method", help="How scales are chosen: minmax, mse, percentile or entropy."),
+]
+
+
+def show(result: "Displayed", as_json: bool) -> None:
+    typer.echo(result.to_json() if as_json else str(result))
+
+
+@contextmanager
+def progress_bar(description: str, hidden: bool = False) -> Iterator["Progress | None"]:
+    """On standard error, if that is a terminal. It appears with the first report of progress."""
+    import rich.progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if hidden or not console.is_terminal:
+        yield None
+        return
+    bar = rich.progress.Progress(console=console, transient=True)
+    task = bar.add_task(description)
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()
+
+    try:
+        yield update
+    finally:
+        bar.stop()

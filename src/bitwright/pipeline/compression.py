@@ -1,0 +1,132 @@
+"""From a model to an output: plan, encode, write, report."""
+
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bitwright.analysis.progress import Progress, WeightCounter
+from bitwright.analysis.results import TensorResult
+from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.compressed_tensors.writing import ModelFolder
+from bitwright.checkpoints.container import Container, PlannedTensor, Request
+from bitwright.checkpoints.folders import PICKLE_SUFFIXES
+from bitwright.checkpoints.native import NativeFile
+from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
+from bitwright.checkpoints.side_files import with_folder
+from bitwright.checkpoints.tensor import Slab
+from bitwright.errors import CheckpointError, naming
+from bitwright.formats import Format, as_format
+from bitwright.pipeline.encoding import Encoder, encode, in_row_order
+from bitwright.pipeline.report import CompressionReport
+from bitwright.pipeline.rules import Rules, apply_rules
+from bitwright.quantization import ErrorStats
+
+# Anything else names a folder, since models have names such as "Llama-3.2".
+_NOT_WRITTEN = (*PICKLE_SUFFIXES, ".npy", ".npz", ".onnx", ".json", ".safetensor", ".ggml")
+
+
+def compress(
+    model: Model,
+    output: str | Path,
+    format: Format | str | None = None,
+    *,
+    method: str | None = None,
+    rules: Rules = (),
+    embedding_type: Format | str | None = None,
+    output_type: Format | str | None = None,
+    allow_requantize: bool = False,
+    imatrix: str | Path | None = None,
+    pure: bool = False,
+    tensor_types: Iterable[tuple[str, Format | str]] = (),
+    split_max_size: int | None = None,
+    split_max_tensors: int | None = None,
+    keep_split: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> CompressionReport:
+    """Quantize a hub id, folder or file into a .gguf file, a .safetensors file or a folder.
+
+    `rules` maps name patterns to formats, or to "keep". With `dry_run` nothing is encoded or
+    written, and the report has the exact size. docs/command-line.md describes the other options.
+    """
+    with with_folder(open_checkpoint(model)) as checkpoint:
+        request = Request(
+            format,
+            method,
+            apply_rules(checkpoint, rules),
+            embedding_type=as_format(embedding_type) if embedding_type else None,
+            output_type=as_format(output_type) if output_type else None,
+            allow_requantize=allow_requantize,
+            imatrix=Path(imatrix).expanduser() if imatrix else None,
+            pure=pure,
+            tensor_types=[(pattern, as_format(name)) for pattern, name in tensor_types],
+            split_max_size=split_max_size,
+            split_max_tensors=split_max_tensors,
+            keep_split=keep_split,
+        )
+        container = plan_output(checkpoint, Path(output).expanduser(), request)
+        if dry_run:
+            return _report(checkpoint, container, {}, [], 0.0)
+        return write_output(checkpoint, container, progress=progress)
+
+
+def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Container:
+    """The container that the output's name asks for, with every tensor's format and size."""
+    require_readable_weights(checkpoint)
+    suffix = path.suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise CheckpointError(f"{path}: an output is a .gguf file, a .safetensors file or a folder")
+    if suffix == ".gguf":
+        raise CheckpointError("GGUF")
+    return (NativeFile if suffix == ".safetensors" else ModelFolder)(checkpoint, path, request)
+
+
+def write_output(
+    checkpoint: Checkpoint,
+    container: Container,
+    encoder: Encoder = encode,
+    progress: Progress | None = None,
+) -> CompressionReport:
+    started = time.perf_counter()
+    errors: dict[str, ErrorStats] = {}
+    counter = WeightCounter(sum(planned.source.size for planned in container.tensors), progress)
+
+    def encoded(planned: PlannedTensor) -> Iterator[Slab]:
+        if planned.format is None:
+            stored = planned.source.stored_parts()
+            if planned.transposed and not planned.source.is_quantized:
+                stored = {"data": planned.weights()}
+            counter.advance(planned.source.size)
+            yield stored
+            return
+        errors[planned.name] = ErrorStats()
+        with naming(planned.source.name):
+            for slab, error in encoder(planned):
+                errors[planned.name] += error
+                counter.advance(error.num_samples)
+                yield slab
+
+    def slabs_of(planned: PlannedTensor) -> Iterator[Slab]:
+        slabs = encoded(planned)
+        return slabs if planned.row_order is None else in_row_order(slabs, planned.row_order)
+
+    paths = container.write(slabs_of)
+    return _report(checkpoint, container, errors, paths, time.perf_counter() - started)
+
+
+def _report(
+    checkpoint: Checkpoint,
+    container: Container,
+    errors: dict[str, ErrorStats],
+    paths: list[Path],
+    seconds: float,
+) -> CompressionReport:
+    return CompressionReport(
+        model=checkpoint.name,
+        format=container.format_name,
+        paths=tuple(paths),
+        file_nbytes=container.nbytes,
+        source_nbytes=checkpoint.nbytes,
+        seconds=seconds,
+        tensors=tuple(TensorResult.of(p, errors.get(p.name)) for p in container.tensors),
+    )

@@ -1,0 +1,65 @@
+"""What was written, and what that cost."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bitwright.analysis.display import Displayed, Table
+from bitwright.analysis.inspection import format_table
+from bitwright.analysis.results import FormatResult, tensor_table
+from bitwright.sizes import size_text
+
+
+@dataclass(frozen=True, repr=False)
+class CompressionReport(Displayed, FormatResult):
+    """`nbytes` is the tensors' payload. `file_nbytes` adds headers, tokenizer and config."""
+
+    model: str
+    source_nbytes: int
+    file_nbytes: int
+    #: Empty after a dry run.
+    paths: tuple[Path, ...]
+    seconds: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "paths": [str(path) for path in self.paths],
+            "source_nbytes": self.source_nbytes,
+            "file_nbytes": self.file_nbytes,
+            "seconds": self.seconds,
+            **FormatResult.to_dict(self),
+        }
+
+    def blocks(self) -> Iterator[str | Table]:
+        yield format_table((tensor.format, tensor.size, tensor.nbytes) for tensor in self.tensors)
+        if self.fallbacks:
+            yield self._fallback_table()
+        if worst := self.worst():
+            yield tensor_table("worst tensors", worst)
+        yield self._summary()
+
+    def _fallback_table(self) -> Table:
+        names = defaultdict(list)
+        for tensor in self.fallbacks:
+            names[str(tensor.fallback), tensor.format].append(tensor.name)
+        rows = [
+            (first + (f" and {len(others)} more" if others else ""), format, reason)
+            for (reason, format), (first, *others) in names.items()
+        ]
+        return Table(("fallbacks", "format", "because"), rows, "lll")
+
+    def _summary(self) -> str:
+        size = (
+            f"{size_text(self.file_nbytes)} ({self.file_nbytes:,} bytes), "
+            f"from {size_text(self.source_nbytes)}; {self.bits_per_weight:.2f} bits per weight"
+        )
+        if not self.paths:
+            return f"Would write {self.format}: {size}"
+        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        error = f"SQNR {self.sqnr_db:.2f} dB" if self.error.max_error else "lossless"
+        return (
+            f"Wrote {self.paths[0]}{more} as {self.format} in {self.seconds:.1f} s: {size}; {error}"
+        )
