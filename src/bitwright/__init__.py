@@ -9,11 +9,20 @@ if TYPE_CHECKING:
     from bitwright.errors import FormatError as FormatError
     from bitwright.errors import TensorError as TensorError
     from bitwright.formats import Format as Format
+    from bitwright.quantization import ErrorStats as ErrorStats
+    from bitwright.quantization import QuantizedTensor as QuantizedTensor
+    from bitwright.quantization import compare as compare
+    from bitwright.quantization import measure as measure
+    from bitwright.quantization import quantize as quantize
+    from bitwright.threads import get_threads as get_threads
+    from bitwright.threads import set_threads as set_threads
 
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
     "errors": ["BitwrightError", "CheckpointError", "FormatError", "TensorError"],
     "formats": ["Format"],
+    "quantization": ["ErrorStats", "QuantizedTensor", "compare", "measure", "quantize"],
+    "threads": ["get_threads", "set_threads"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

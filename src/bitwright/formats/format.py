@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Literal, NamedTuple
 
@@ -153,16 +153,29 @@ class Format:
     def groups_per_row(self, columns: int) -> int:
         return -(-columns // self.group_size) if self.group_size else 1
 
+    @cached_property
+    def shared_parts(self) -> frozenset[str]:
+        """The parts that belong to a whole tensor, and not to some of its rows."""
+        if self.granularity == "tensor":
+            return frozenset({"scales", "zero_points", "super_scales", "codebook"})
+        return frozenset({"codebook", *(["super_scales"] if self.super_scale == "tensor" else [])})
+
+    @lru_cache(maxsize=4096)  # noqa: B019 (formats are few and small)
     def parts(self, shape: Shape) -> dict[str, Part]:
         """The arrays stored for a tensor of this shape, by name. Rows end on a whole byte."""
-        rows, columns = self.matrix_shape(shape)
+        parts = self.matrix_parts(*self.matrix_shape(shape))
+        if self._rows_follow_last_axis(shape):
+            dtype, (_, row_bytes) = parts["data"]
+            return {"data": Part(dtype, (*shape[:-1], row_bytes))}
+        return parts
+
+    @lru_cache(maxsize=4096)  # noqa: B019
+    def matrix_parts(self, rows: int, columns: int) -> dict[str, Part]:
+        """`parts`, for the matrix that a tensor is stored as."""
         byte = np.dtype(np.uint8)
         if self.layout:
             self._require_whole_blocks(columns)
-            leading = shape[:-1] if self._rows_follow_last_axis(shape) else (rows,)
-            return {
-                "data": Part(byte, (*leading, columns // self.layout.size * self.layout.nbytes))
-            }
+            return {"data": Part(byte, (rows, columns // self.layout.size * self.layout.nbytes))}
         parts = {"data": Part(byte, (rows, -(-columns * self.bits // 8)))}
         if self.plain_dtype is not None:
             return parts
@@ -179,7 +192,7 @@ class Format:
 
     def nbytes(self, shape: Shape) -> int:
         """The exact size of a tensor of this shape, in memory and on disk."""
-        return sum(part.nbytes for part in self.parts(shape).values())
+        return sum(part.nbytes for part in self.parts(tuple(shape)).values())
 
     def bits_per_weight(self, shape: Shape) -> float:
         count = math.prod(shape)

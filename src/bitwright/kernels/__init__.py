@@ -1,0 +1,1 @@
+"""Numba kernels. This is the only package that imports Numba."""

@@ -1,0 +1,231 @@
+"""The encoder: for each tile, choose parameters, then pack its codes or measure its error."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from bitwright.formats import Format
+from bitwright.kernels.codes import Levels, load_levels
+from bitwright.kernels.compiler import Floats, OutBytes, helper, kernel
+from bitwright.kernels.error_sums import add_run, no_sums
+from bitwright.kernels.floats import (
+    READ_AHEAD,
+    RawMatrix,
+    is_clean,
+    read,
+    read_ahead,
+    row_of,
+    row_over,
+)
+from bitwright.kernels.packing import (
+    SideArrays,
+    block_count,
+    pack_block,
+    packed_room,
+    read_parameters,
+    read_super_scales,
+    write_parameters,
+)
+from bitwright.kernels.ranges import run_range, tile_ranges
+from bitwright.kernels.scales import (
+    divisor_of,
+    encode,
+    minmax,
+    poison_if_overflowing,
+    round_trip,
+    spread,
+)
+from bitwright.kernels.search import Groups, search
+from bitwright.kernels.simd import (
+    LANES,
+    Pointer,
+    address,
+    copy_bytes,
+    load,
+    scratch,
+    splat,
+    store,
+)
+from bitwright.kernels.tiles import (
+    group_index,
+    has_long_groups,
+    lane_length,
+    packed_bytes,
+    tile_at,
+    tile_length,
+    tile_room,
+    transpose_square,
+)
+
+#: Where parameters come from. `given` reads those already in the output and chooses only codes.
+Fit = Literal["minmax", "mse", "given"]
+
+
+@kernel
+def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
+    """Encode a piece that starts at (`top`, `left`) of a matrix with `columns` columns.
+
+    The outputs are those of the whole matrix. An empty `data` or `scales` is not written, and a
+    negative `threshold` skips measuring. `importance` and `error_scales` have a value per column,
+    repeated for a tile past the end of the row.
+    The loop returns whether everything was finite, then the error sums.
+    """
+    given, searching = fit == "given", fit == "mse"
+    group_size = format.group_size
+    long, in_blocks = has_long_groups(format), format.layout is not None
+    room, square_room = tile_room(format), LANES * (lane_length(format) + LANES)
+
+    def encode_piece(
+        piece: RawMatrix,
+        kind: int,
+        top: int,
+        left: int,
+        columns: int,
+        data: OutBytes,
+        scales: OutBytes,
+        zero_points: OutBytes,
+        super_scales: Floats,
+        table: Floats,
+        importance: Floats,
+        uniform: bool,
+        threshold: float,
+        error_scales: Floats,
+    ) -> tuple[Any, ...]:
+        values, decoded = scratch(np.float32, room), scratch(np.float32, room)
+        by_lane, weights = scratch(np.float32, square_room), scratch(np.float32, square_room)
+        steps, offsets = scratch(np.float32, LANES), scratch(np.float32, LANES)
+        codes, packed = scratch(np.uint8, room), scratch(np.uint8, packed_room(format))
+        side = SideArrays(address(scales), address(zero_points), address(super_scales))
+        importance_row = row_over(importance)
+        levels = load_levels(format, table)
+        sums, finite, poisoned = no_sums(), True, splat(0)
+        weights_are_ones = False
+        _clear(values, 0, room)
+        end = left + piece.shape[1]
+
+        for row in range(top, top + piece.shape[0]):
+            source = row_of(piece, kind, row - top)
+            column = left
+            while column < end:
+                count, groups, grouped = tile_at(format, column, end)
+                first = group_index(format, row, column, columns)
+                target = address(data) + (
+                    row * packed_bytes(format, columns) + packed_bytes(format, column)
+                )
+                if not long:
+                    finite &= read(source, column - left, count, values)
+                    _clear(values, count, tile_length(format))
+
+                if given:
+                    if in_blocks:
+                        copy_bytes(packed, target, packed_bytes(format, count))
+                    stored = read_parameters(format, packed, side, first, groups)
+                    spread(format, stored, steps, offsets)
+                elif groups:
+                    if long:
+                        lowest, highest, _ = run_range(source, column - left, grouped, values)
+                        low, high = splat(min(lowest, 0)), splat(max(highest, 0))
+                    else:
+                        low, high = tile_ranges(format, values, searching)
+                    super_scale = read_super_scales(format, side, first, groups)
+                    if searching:
+                        within = column % columns
+                        if not long:
+                            _give_each_group_a_lane(format, values, by_lane)
+                            if not weights_are_ones or count < tile_length(format):
+                                read(importance_row, within, count, decoded)
+                                _clear(decoded, count, tile_length(format))
+                                _give_each_group_a_lane(format, decoded, weights)
+                                weights_are_ones = uniform and count == tile_length(format)
+                        tile = Groups(
+                            by_lane, weights, source, column - left, grouped, importance_row, within
+                        )
+                        stored = search(format, levels, tile, low, high, super_scale)
+                    else:
+                        stored = minmax(format, levels, low, high, super_scale)
+                    poisoned = poison_if_overflowing(format, levels, stored, (low, high), poisoned)
+                    spread(format, stored, steps, offsets)
+                    if in_blocks or scales.size:
+                        write_parameters(format, stored, packed, side, first, groups)
+
+                if long:
+                    # These values are in the cache by now, so fetch the next group's meanwhile.
+                    ahead = READ_AHEAD if given else (group_size or columns) * source.stride
+                    finite &= read_ahead(source, column - left, count, values, ahead)
+                if data.size:
+                    _encode_tile(format, levels, values, count, steps, offsets, codes)
+                    for block in range(block_count(format)):
+                        pack_block(format, codes, packed, block)
+                    copy_bytes(target, packed, packed_bytes(format, count))
+                if threshold >= 0:
+                    _round_tile(format, levels, values, count, steps, offsets, decoded)
+                    if error_scales.size:
+                        _scale(values, address(error_scales) + column % columns, count)
+                        _scale(decoded, address(error_scales) + column % columns, count)
+                    sums = add_run(sums, values, decoded, count, threshold)
+                column += count
+        return finite and is_clean(poisoned), sums[0], sums[1], sums[2], sums[3], sums[4]
+
+    return encode_piece
+
+
+@helper
+def _clear(values: Pointer, start: int, end: int) -> None:
+    for index in range(start, end, LANES):
+        store(values + index, splat(0))
+
+
+@helper
+def _scale(values: Pointer, factors: Pointer, count: int) -> None:
+    for index in range(0, count, LANES):
+        store(values + index, load(values + index) * load(factors + index))
+
+
+@helper
+def _give_each_group_a_lane(format: Format, values: Pointer, out: Pointer) -> None:
+    for start in range(0, lane_length(format), LANES):
+        transpose_square(values + start, lane_length(format), out + start * LANES, LANES)
+
+
+@helper
+def _encode_tile(
+    format: Format,
+    levels: Levels | None,
+    values: Pointer,
+    count: int,
+    steps: Pointer,
+    offsets: Pointer,
+    codes: Pointer,
+) -> None:
+    divisors = scratch(np.float32, LANES)
+    store(divisors, divisor_of(load(steps)))
+    length = lane_length(format)
+    for lane in range((count + length - 1) // length):
+        divisor, offset = splat(divisors[lane]), splat(offsets[lane])
+        for within in range(0, length, LANES):
+            index = lane * length + within
+            store(codes + index, encode(format, levels, load(values + index), divisor, offset))
+    store(codes + count, splat(0, np.int32))  # The last byte's spare bits are always 0.
+
+
+@helper
+def _round_tile(
+    format: Format,
+    levels: Levels | None,
+    values: Pointer,
+    count: int,
+    steps: Pointer,
+    offsets: Pointer,
+    out: Pointer,
+) -> None:
+    divisors = scratch(np.float32, LANES)
+    store(divisors, divisor_of(load(steps)))
+    length = lane_length(format)
+    for lane in range((count + length - 1) // length):
+        divisor, step, offset = splat(divisors[lane]), splat(steps[lane]), splat(offsets[lane])
+        for within in range(0, length, LANES):
+            index = lane * length + within
+            rounded = round_trip(format, levels, load(values + index), divisor, step, offset)
+            store(out + index, rounded)
+    store(out + count, splat(0))

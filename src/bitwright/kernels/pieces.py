@@ -1,0 +1,87 @@
+"""Cuts a matrix into pieces for the thread pool. The cuts depend on its shape alone."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bitwright.kernels.copies import transposer
+from bitwright.kernels.floats import RUN, raw
+from bitwright.kernels.simd import LANES
+from bitwright.threads import map_in_threads
+
+Result = TypeVar("Result")
+
+# A piece repays its hand-over to a thread, and is short enough to let Ctrl-C through.
+_FEWEST_VALUES, _MOST_VALUES = 1 << 18, 1 << 22
+_PIECES = 16
+_TRANSPOSED_VALUES = 1 << 17  # A transposed copy should stay in the L2 cache.
+
+
+class Piece(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    def of(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix[self.top : self.bottom, self.left : self.right]
+
+
+def cut(shape: tuple[int, ...], unit: int = RUN, cost: int = 1) -> list[Piece]:
+    """Whole rows where they are short; otherwise rows cut at multiples of `unit` columns.
+
+    `cost` says how much more work a value is than in the cheapest kernels.
+    """
+    rows, columns = shape
+    count = rows * columns
+    if count * cost <= _FEWEST_VALUES:
+        return [Piece(0, rows, 0, columns)] if count else []
+    size = min(max(count // _PIECES, _FEWEST_VALUES // cost), _MOST_VALUES // cost)
+    height = _even_share(rows, size // columns, 1)
+    width = _even_share(columns, size, unit) if columns > 2 * size else columns
+    return [
+        Piece(top, min(top + height, rows), left, min(left + width, columns))
+        for top in range(0, rows, height)
+        for left in range(0, columns, width)
+    ]
+
+
+def map_pieces(
+    work: Callable[[np.ndarray, Piece], Result], matrix: np.ndarray, unit: int = RUN, cost: int = 1
+) -> list[Result]:
+    """`work(values, piece)` over all of `matrix`. A column-major one is transposed bit by bit."""
+    pieces = cut(matrix.shape, unit, cost)
+    if not is_column_major(matrix):
+        return map_in_threads(lambda piece: work(piece.of(matrix), piece), pieces)
+
+    def in_bands(piece: Piece) -> list[Result]:
+        height = max(_TRANSPOSED_VALUES // (piece.right - piece.left) // LANES, 2) * LANES
+        bands = [
+            piece._replace(top=top, bottom=min(top + height, piece.bottom))
+            for top in range(piece.top, piece.bottom, height)
+        ]
+        return [work(row_major(band.of(matrix)), band) for band in bands]
+
+    return [result for results in map_in_threads(in_bands, pieces) for result in results]
+
+
+def is_column_major(matrix: np.ndarray) -> bool:
+    return matrix.strides[0] == matrix.itemsize != matrix.strides[1] and min(matrix.shape) > 1
+
+
+def row_major(matrix: np.ndarray) -> np.ndarray:
+    """A float32 copy of a column-major matrix, with contiguous rows."""
+    copy = np.empty(matrix.shape, np.float32)
+    transposer()(*raw(matrix.T), copy)
+    return copy
+
+
+def as_one_row(values: np.ndarray) -> np.ndarray:
+    """Kernels run fastest along long rows. This makes one, where that needs no copy."""
+    return values.reshape(1, -1) if values.flags.c_contiguous else values
+
+
+def _even_share(length: int, wanted: int, unit: int) -> int:
+    shares = -(-length // max(wanted, unit))
+    return -(-length // (shares * unit)) * unit

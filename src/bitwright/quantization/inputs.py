@@ -1,0 +1,102 @@
+"""Checks what users pass as weights and importance, and finds what is wrong with it."""
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from bitwright.errors import TensorError
+from bitwright.formats import Format
+
+FLOAT_DTYPES = frozenset(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)))
+_SCANNED_AT_ONCE = 1 << 20
+
+
+def as_floats(values: Any) -> np.ndarray:
+    """An array, memory map, CPU torch tensor or list as a floating-point array, without a copy."""
+    if type(values) is np.ndarray and values.dtype in FLOAT_DTYPES:
+        return values
+    torch = sys.modules.get("torch")
+    if torch and isinstance(values, torch.Tensor):
+        values = _from_torch(torch, values)
+    elif np.ma.is_masked(values):
+        raise TensorError("a masked array has no values under its mask; fill them first")
+    array = np.asarray(values)
+    if array.dtype.kind in "iu" and not isinstance(values, np.ndarray):
+        return array.astype(np.float64)  # A list such as [1, 2, 3].
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype not in FLOAT_DTYPES:
+        raise TensorError(f"expected float32, float16, bfloat16 or float64, not {array.dtype}")
+    return array
+
+
+def _from_torch(torch: Any, tensor: Any) -> np.ndarray:
+    if tensor.device.type != "cpu":
+        raise TensorError(f"the tensor is on {tensor.device}; move it with .cpu()")
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    try:
+        return tensor.detach().numpy()
+    except TypeError as error:
+        raise TensorError(f"cannot read this torch tensor: {error}") from None
+
+
+def as_matrix(array: np.ndarray, format: Format) -> np.ndarray:
+    """The array as the rows that `format` stores."""
+    shape = format.matrix_shape(array.shape)
+    if format.axis and array.ndim > 1:
+        array = np.moveaxis(array, format.axis, 0)
+    return array.reshape(shape)
+
+
+def as_rows(array: np.ndarray) -> np.ndarray:
+    """Any matrix view of the array, for work that does not depend on a format."""
+    if array.ndim == 2:
+        return array
+    return array.reshape(len(array), -1) if array.ndim > 2 and array.size else array.reshape(1, -1)
+
+
+def as_importance(importance: Any, columns: int) -> np.ndarray:
+    """One finite, non-negative float64 for each column."""
+    if isinstance(importance, np.ndarray) and importance.dtype.kind in "iub":
+        importance = importance.astype(np.float64)
+    vector = as_floats(importance).astype(np.float64)
+    if vector.shape != (columns,):
+        raise TensorError(
+            f"importance needs one value for each of {columns} columns, not shape {vector.shape}"
+        )
+    if problem := first_unusable(vector, np.float64):
+        raise TensorError(f"importance has {problem}")
+    if (negative := np.flatnonzero(vector < 0)).size:
+        raise TensorError(f"importance is negative at position {negative[0]}")
+    return vector
+
+
+def first_unusable(array: np.ndarray, dtype: Any = np.float32) -> str | None:
+    """Describe the first value that is not finite as `dtype`. It is slow: call it after a fault."""
+    for start in range(0, array.size, _SCANNED_AT_ONCE):
+        values = array.flat[start : start + _SCANNED_AT_ONCE]
+        with np.errstate(over="ignore", invalid="ignore"):
+            unusable = np.flatnonzero(~np.isfinite(values.astype(dtype)))
+        if unusable.size:
+            value = float(values[unusable[0]])
+            index = tuple(map(int, np.unravel_index(start + unusable[0], array.shape)))
+            place = f"at position {index[0] if len(index) == 1 else index}"
+            if np.isfinite(value):
+                return f"{value:g} {place}, which is too large for {np.dtype(dtype)}"
+            return f"{'NaN' if np.isnan(value) else value} {place}"
+    return None
+
+
+def unusable_error(array: np.ndarray, format: Format | None = None) -> TensorError:
+    """Why a kernel found something that is not finite in `array`, or in its encoding."""
+    dtype = np.float32 if format is None or format.plain_dtype is None else format.plain_dtype
+    if problem := first_unusable(array, dtype):
+        return TensorError(f"found {problem}")
+    largest = max(-float(array.min()), float(array.max()))
+    return TensorError(
+        f"values as large as {largest:g} overflow the scales of {format}; "
+        "use a format with wider scales, or keep this tensor in floating point"
+    )
