@@ -4,11 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bitwright.analysis.formats import analyze as analyze
+    from bitwright.analysis.inspection import inspect as inspect
+    from bitwright.analysis.report import Report as Report
+    from bitwright.checkpoints.loading import load as load
     from bitwright.errors import BitwrightError as BitwrightError
     from bitwright.errors import CheckpointError as CheckpointError
     from bitwright.errors import FormatError as FormatError
     from bitwright.errors import TensorError as TensorError
     from bitwright.formats import Format as Format
+    from bitwright.pipeline import CompressionReport as CompressionReport
+    from bitwright.pipeline import compress as compress
     from bitwright.quantization import ErrorStats as ErrorStats
     from bitwright.quantization import QuantizedTensor as QuantizedTensor
     from bitwright.quantization import compare as compare
@@ -19,8 +25,13 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
+    "analysis.formats": ["analyze"],
+    "analysis.inspection": ["inspect"],
+    "analysis.report": ["Report"],
+    "checkpoints.loading": ["load"],
     "errors": ["BitwrightError", "CheckpointError", "FormatError", "TensorError"],
     "formats": ["Format"],
+    "pipeline": ["CompressionReport", "compress"],
     "quantization": ["ErrorStats", "QuantizedTensor", "compare", "measure", "quantize"],
     "threads": ["get_threads", "set_threads"],
 }
