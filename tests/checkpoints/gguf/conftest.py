@@ -1,0 +1,16 @@
+import shutil
+
+import pytest
+
+from tests.checkpoints.gguf.tiny import save_model
+
+
+@pytest.fixture(scope="session")
+def _saved_llama(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def llama(_saved_llama, tmp_path):
+    """A small Llama's folder, which the test may change."""
+    return shutil.copytree(_saved_llama, tmp_path / "model")
