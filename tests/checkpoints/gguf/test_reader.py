@@ -33,7 +33,7 @@ def raw(keys=(), tensors=(), version=3, data=1024):
     return b"".join(pieces) + bytes(data)
 
 
-@pytest.mark.parametrize("kind", filter(decodes, Type), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [*filter(decodes, Type)], ids=lambda kind: kind.name)
 def test_every_type_decodes_as_in_the_gguf_package(tmp_path, kind):
     block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     # Bytes below 60 keep every float among them finite.

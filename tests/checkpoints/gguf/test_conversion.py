@@ -1,0 +1,170 @@
+"""llama.cpp computes from our file what transformers computes from the checkpoint."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from bitwright.checkpoints.gguf import TensorMap, read_gguf
+from bitwright.checkpoints.side_files import read_config
+from bitwright.errors import CheckpointError, TensorError
+from bitwright.pipeline.compression import compress
+from tests.checkpoints.gguf.tiny import edit_json, llama_logits, save_model
+from tests.peers import require_module
+
+PROMPT = "The quick brown fox, aged 12, jumps over a lazy dog; then it wraps a text. " * 3
+ORIGINAL = {"original_max_position_embeddings": 64}
+YARN = {"rope_type": "yarn", "factor": 4.0, **ORIGINAL}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [*range(1, 9)]}
+
+
+def disagreement(folder, format="f32"):
+    """The largest difference between the two programs' logits, relative to their spread."""
+    torch, transformers = require_module("torch"), require_module("transformers")
+    output = folder / "out" / "model.gguf"
+    compress(folder, output, format)
+    tokens, theirs = llama_logits(output, PROMPT)
+    assert len(tokens) > 64
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        expected = model(torch.tensor(tokens)[None].long()).logits[0, -1].numpy()
+    return np.abs(theirs - expected).max() / expected.std()
+
+
+def change_weights(folder, change):
+    path = folder / "model.safetensors"
+    save_file(change({name: w.copy() for name, w in load_file(path).items()}), path)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("llama", {}),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+        ("llama", {"head_dim": 32, "num_key_value_heads": 4, "rms_norm_eps": 0.01}),
+        ("mistral", {"head_dim": 8, "num_key_value_heads": 1, "sliding_window": None}),
+        ("qwen2", {"tie_word_embeddings": True}),
+        ("qwen3", {"head_dim": 32}),
+        ("gpt2", {}),
+        ("gpt2", {"n_inner": 96, "tie_word_embeddings": False}),
+    ],
+)
+def test_logits(tmp_path, model_type, settings):
+    # llama.cpp looks GELU up in a float16 table.
+    tolerance = 1e-2 if model_type == "gpt2" else 1e-3
+    assert disagreement(save_model(tmp_path, model_type, **settings)) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("model_type", "format", "tolerance"),
+    [("llama", "f16", 0.03), ("qwen3", "bf16", 0.2), ("gpt2", "q8_0", 0.3)],
+)
+def test_logits_from_bfloat16(tmp_path, model_type, format, tolerance):
+    assert disagreement(save_model(tmp_path, model_type, "bfloat16"), format) < tolerance
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"rope_theta": 500.0},
+        {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}},
+        {"rope_scaling": {"type": "linear", "factor": 4.0}},
+        {"rope_scaling": {"type": "dynamic", "factor": 4.0}},
+        {"rope_scaling": YARN, "rope_theta": 500.0},
+        {"rope_parameters": YARN | {"attention_factor": 1.5, "rope_theta": 500.0}},
+        {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}},
+        {"rope_scaling": LLAMA3 | ORIGINAL, "rope_theta": 500.0},
+        {"rope_parameters": LLAMA3 | ORIGINAL | {"rope_theta": 500.0}},
+        {"rope_parameters": LONGROPE | ORIGINAL},
+        {"rope_parameters": LONGROPE | {"original_max_position_embeddings": 256}},
+    ],
+)
+def test_rope(llama, layout):
+    edit_json(llama / "config.json", without=["rope_parameters"], **layout)
+    assert disagreement(llama) < 1e-3
+
+
+def test_yarn_extends_qwen(tmp_path):
+    save_model(tmp_path, "qwen2", max_position_embeddings=64, rope_parameters=dict(YARN))
+    assert disagreement(tmp_path) < 1e-3
+    assert read_gguf(tmp_path / "out/model.gguf").metadata["qwen2.context_length"] == 256
+
+
+def test_the_context_ends_with_the_sliding_window(tmp_path):
+    compress(save_model(tmp_path, "mistral", sliding_window=32), tmp_path / "out.gguf", "f32")
+    assert read_gguf(tmp_path / "out.gguf").metadata["llama.context_length"] == 32
+
+
+def test_gpt2_as_first_published(tmp_path):
+    """Its names have no prefix, and its causal masks are saved with it."""
+    save_model(tmp_path, "gpt2")
+    mask = {"h.0.attn.bias": np.ones((1, 1, 8, 8), np.float32)}
+    change_weights(tmp_path, lambda w: {n.removeprefix("transformer."): w[n] for n in w} | mask)
+    assert disagreement(tmp_path) < 1e-2
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt2"])
+def test_the_tensor_map_leads_both_ways(tmp_path, model_type):
+    compress(save_model(tmp_path, model_type), tmp_path / "out.gguf", "f32")
+    links, weights = TensorMap(read_config(tmp_path)), load_file(tmp_path / "model.safetensors")
+    converted = read_gguf(tmp_path / "out.gguf").tensors
+    assert len(converted) == len(weights)
+    for name, tensor in converted.items():
+        link = links.by_gguf_name(name)
+        assert links.by_hf_name(link.hf_name) is link
+        np.testing.assert_array_equal(link.to_hf(tensor.values()), weights[link.hf_name])
+        np.testing.assert_array_equal(link.to_gguf(weights[link.hf_name]), tensor.values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "gemma"}, "but not 'gemma'"),
+        ({"hidden_act": "relu"}, "hidden_act='relu'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_parameters": {"rope_type": "novel"}}, "'novel' RoPE"),
+        ({"rope_parameters": YARN | {"beta_fast": 8}}, "beta_fast"),
+        ({"rope_parameters": {"full_attention": YARN}}, "one set for all layers"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "custom modelling code"),
+        ({"num_hidden_layers": 1}, "no place for the tensor 'model.layers.1"),
+    ],
+)
+def test_what_would_run_wrongly_is_refused(llama, settings, message):
+    edit_json(llama / "config.json", **settings)
+    with pytest.raises(CheckpointError, match=f"{message}.*GGUF-to-GGUF"):
+        compress(llama, llama / "out.gguf")
+    assert not (llama / "out.gguf").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"num_hidden_layers": 3}, r"implies model.layers.2.input_layernorm.weight, which is miss"),
+        ({"num_hidden_layers": 10**9}, "up to 512 layers"),
+        ({"intermediate_size": 128}, r"has shape \(96, 64\), but config.json implies \(128, 64\)"),
+        ({"hidden_size": "64"}, "hidden_size must be a positive number"),
+        ({"num_key_value_heads": 3}, "cannot share 3 key heads"),
+    ],
+)
+def test_a_config_that_does_not_fit(llama, settings, message):
+    edit_json(llama / "config.json", **settings)
+    with pytest.raises(CheckpointError, match=message):
+        compress(llama, llama / "out.gguf")
+
+
+def test_an_untied_head_must_be_there(llama):
+    change_weights(llama, lambda w: {n: w[n] for n in w if n != "lm_head.weight"})
+    with pytest.raises(CheckpointError, match=r"lm_head\.weight, which is missing"):
+        compress(llama, llama / "out.gguf")
+
+
+@pytest.mark.parametrize("name", ["model.norm.weight", "model.layers.1.self_attn.q_proj.weight"])
+def test_nan_is_named(llama, name):
+    def spoil(weights):
+        weights[name].flat[5] = np.nan
+        return weights
+
+    change_weights(llama, spoil)
+    with pytest.raises(TensorError, match=rf"{name}.*5"):
+        compress(llama, llama / "out.gguf", "f16")
+    assert not (llama / "out.gguf").exists()
