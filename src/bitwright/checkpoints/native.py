@@ -166,10 +166,11 @@ def _packed_tensor(name: str, record: Any, arrays: dict[str, Tensor]) -> Tensor:
 def _load(
     format: Format, shape: Shape, parts: Mapping[str, Tensor], transposed: bool
 ) -> "QuantizedTensor":
+    from bitwright.checkpoints.stacks import transposed_stack
     from bitwright.quantization import QuantizedTensor
 
     packed = QuantizedTensor(format, shape, {name: part.values() for name, part in parts.items()})
-    return packed.T if transposed else packed
+    return transposed_stack(packed) if transposed else packed
 
 
 def _inflate(name: str, text: str) -> bytes:

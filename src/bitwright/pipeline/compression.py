@@ -14,12 +14,13 @@ from bitwright.checkpoints.native import NativeFile
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
 from bitwright.checkpoints.side_files import with_folder
 from bitwright.checkpoints.tensor import Slab
-from bitwright.errors import CheckpointError, naming
+from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.pipeline.encoding import Encoder, encode, in_row_order
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization import ErrorStats
+from bitwright.quantization.methods import METHODS
 
 # Anything else names a folder, since models have names such as "Llama-3.2".
 _NOT_WRITTEN = (*PICKLE_SUFFIXES, ".npy", ".npz", ".onnx", ".json", ".safetensor", ".ggml")
@@ -73,6 +74,8 @@ def compress(
 def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Container:
     """The container that the output's name asks for, with every tensor's format and size."""
     require_readable_weights(checkpoint)
+    if request.method not in (None, *METHODS):
+        raise FormatError(f"unknown method {request.method!r}; use {', '.join(METHODS)}")
     suffix = path.suffix.lower()
     if suffix in _NOT_WRITTEN:
         raise CheckpointError(f"{path}: an output is a .gguf file, a .safetensors file or a folder")

@@ -17,7 +17,7 @@ from bitwright.checkpoints.safetensors_file import SafetensorsLayout
 from bitwright.checkpoints.selection import plan_tensor, refuse_gguf_options, requested_format
 from bitwright.checkpoints.side_files import side_files
 from bitwright.checkpoints.tensor import Tensor
-from bitwright.checkpoints.ties import for_other_loaders, is_token_embedding
+from bitwright.checkpoints.ties import for_other_loaders
 from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, Part, as_format
 from bitwright.formats.grids import F32, FLOATS
@@ -32,8 +32,8 @@ class ModelFolder:
         if checkpoint.kind == "gguf":
             raise CheckpointError(f"transformers has no use for GGUF's names; {_OTHER_OUTPUTS}")
         format = as_format(request.format or DEFAULT_FORMAT)
+        self._head_is_tied = bool(checkpoint.ties or checkpoint.config.get("tie_word_embeddings"))
         self._checkpoint = checkpoint = for_other_loaders(checkpoint)
-        self._has_head = any(tensor.role == "head" for tensor in checkpoint.tensors.values())
         self._model_dtype = _model_dtype(checkpoint)
         self.format_name = format.name
         self.tensors = [self._plan(t, format, request) for t in checkpoint.tensors.values()]
@@ -84,10 +84,12 @@ class ModelFolder:
             raise FormatError(f"expert layers are not supported in a folder; {_OTHER_OUTPUTS}")
         if tensor.transposed:
             raise FormatError(f"compressed-tensors cannot hold a Conv1D layer; {_OTHER_OUTPUTS}")
-        if len(tensor.shape) != 2 or tensor.role == "other" or not tensor.name.endswith(".weight"):
-            return None, "compressed-tensors holds only linear and embedding layers"
-        if is_token_embedding(tensor) and not self._has_head:
-            return None, "an embedding that may be tied to the head stays in floating point"
+        # compressed-tensors can pack an embedding, but transformers then fails to load it.
+        is_linear = tensor.role in ("linear", "head") and tensor.name.endswith(".weight")
+        if not is_linear or len(tensor.shape) != 2:
+            return None, "transformers loads only linear layers packed"
+        if tensor.role == "head" and self._head_is_tied:
+            return None, "a tied head stays in floating point, with the embedding"
         if format.scale_type == F32:
             # transformers casts scales to the model's type, so choose codes against such scales.
             format = replace(format, scale_type=FLOATS[self._model_dtype.name])

@@ -1,0 +1,95 @@
+"""Start-up time, memory and scaling of `bitwright quantize`, as a whole process (Linux only).
+
+Usage: python asv_bench/peers/checkpoint_scaling.py [GIGABYTES...]
+
+Each run stands beside the time that it takes to copy its input. The largest checkpoint needs twice
+its size free in the temporary folder.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from bitwright.checkpoints.safetensors_file import SafetensorsLayout
+from bitwright.formats import Part
+
+COLUMNS = 4096
+BLOCK_ROWS = 1024
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def generate(folder, gigabytes):
+    """A quarter of it is one tensor, which a whole-tensor copy would show up in."""
+    block = np.random.default_rng(0).standard_t(5, (BLOCK_ROWS, COLUMNS)).astype(BFLOAT16)
+    blocks = max(4, round(gigabytes * 1e9 / block.nbytes))
+    layers = blocks * 3 // 16
+    counts = {"large.weight": blocks - 4 * layers}
+    counts |= {f"layers.{number}.weight": 4 for number in range(layers)}
+    entries = [(name, Part(BFLOAT16, (n * BLOCK_ROWS, COLUMNS))) for name, n in counts.items()]
+    pieces = ((name, block) for name, count in counts.items() for _ in range(count))
+    SafetensorsLayout(entries, {}).write(folder / "model.safetensors", pieces)
+    (folder / "config.json").write_text(json.dumps({"model_type": "generated"}))
+
+
+def run(*command):
+    """Seconds, and peak anonymous memory in MB. Mapped files are page cache and do not count."""
+    started, peak = time.perf_counter(), 0
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = max([peak, *map(int, re.findall(r"RssAnon:\s+(\d+)", status))])
+        time.sleep(0.005)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, peak * 1024 / 1e6
+
+
+def quantize(model, output, *options):
+    return run(sys.executable, "-m", "bitwright", "quantize", model, "-o", output, *options)
+
+
+def main(sizes):
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        model, packed, folder = scratch / "model", scratch / "packed.safetensors", scratch / "out"
+        model.mkdir()
+
+        np.save(scratch / "tiny.npy", np.ones((8, 256), np.float32))
+        start_up = min(quantize(scratch / "tiny.npy", packed)[0] for _ in range(4))
+        print(f"start to finish on 2,048 weights: {start_up:.2f} s (target: under 1 s)")
+
+        generate(model, 0)
+        jobs = {
+            "to .safetensors": (model, packed),
+            "to a folder": (model, folder),
+            "back to bf16": (packed, folder, "-f", "bf16"),
+        }
+        for arguments in jobs.values():  # compiles any kernel that is not cached yet
+            quantize(*arguments)
+            shutil.rmtree(folder, ignore_errors=True)
+
+        print("GB  job              seconds  s/GB  x copy  anonymous MB (target: under 400)")
+        for size in sizes:
+            generate(model, size)
+            copying, _ = run("cp", "--reflink=never", model / "model.safetensors", scratch / "copy")
+            (scratch / "copy").unlink()
+            for job, arguments in jobs.items():
+                seconds, memory = quantize(*arguments)
+                shutil.rmtree(folder, ignore_errors=True)
+                print(
+                    f"{size:<3g} {job:<16} {seconds:7.2f} {(seconds - start_up) / size:5.2f} "
+                    f"{seconds / copying:7.2f} {memory:13.0f}"
+                )
+            packed.unlink()
+
+
+if __name__ == "__main__":
+    main([float(size) for size in sys.argv[1:]] or [1, 2, 4])

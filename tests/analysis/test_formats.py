@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+import bitwright as bw
+from tests.toy_models import random, save_model, toy_tensors
+
+
+def test_an_array_gets_the_error_and_size_of_quantizing_it():
+    weights = random(16, 256)
+    report = bw.analyze(weights, ["INT8", "q4_k"])
+    assert [result.format for result in report] == ["int8", "q4_k"]
+    for result in report:
+        packed = bw.quantize(weights, result.format)
+        assert result.nbytes == packed.nbytes
+        assert result.mse == pytest.approx(bw.compare(weights, packed).mse, rel=1e-4)
+
+
+def test_default_formats_are_those_that_fit_but_a_named_one_must():
+    assert len(bw.analyze(random(4, 256))) >= 10
+    assert "q4_k" not in [result.format for result in bw.analyze(random(4, 288))]
+    with pytest.raises(bw.FormatError, match="not 288"):
+        bw.analyze(random(4, 288), "q4_k")
+
+
+@pytest.mark.parametrize("format", ["int4-g32-asym", "q4_k"])
+def test_a_model_gets_the_error_and_size_of_its_file(tmp_path, format):
+    source = save_model(tmp_path / "m", toy_tensors() | {"c_fc.weight": random(256, 512)})
+    written = bw.compress(source, tmp_path / "q.safetensors", format)
+    result = bw.analyze(source, [format])[format]
+    assert result.nbytes == written.nbytes
+    assert result.sqnr_db == pytest.approx(written.sqnr_db, abs=1e-3)
+    assert len(result.fallbacks) == len(written.fallbacks)
+
+
+def test_a_lossless_result_is_strict_json():
+    text = bw.analyze(random(4, 32), "f32").to_json()
+    assert json.loads(text, parse_constant=pytest.fail)["results"][0]["sqnr_db"] is None
+
+
+def test_names_stay_text(tmp_path):
+    inspection = bw.inspect(save_model(tmp_path, {"<b>[red]\x1b[2J": random(2, 2)}))
+    assert "&lt;b&gt;" in inspection._repr_html_()
+    assert r"<b>[red]\x1b[2J" in str(inspection)

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.toy_models import run_command, save_model, toy_tensors
+
+
+@pytest.fixture
+def source(tmp_path):
+    return save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"})
+
+
+def test_quantize_ends_with_size_bits_sqnr_and_the_worst_tensors(capsys, source, tmp_path):
+    out = tmp_path / "q.safetensors"
+    status, text, _ = run_command(
+        capsys, "quantize", source, "-o", out, "-f", "int8-ch", "--rule", "10.up_proj=int2", "-t", 1
+    )
+    assert status == 0
+    assert text.partition("worst tensors")[2].splitlines()[2].startswith("model.layers.10.up_proj")
+    summary = text.splitlines()[-1]
+    assert f"{out.stat().st_size:,} bytes" in summary
+    assert "bits per weight" in summary
+    assert "SQNR" in summary
+
+
+def test_json_alone_and_the_commands_agree(capsys, source, tmp_path):
+    def result(*arguments):
+        status, text, errors = run_command(capsys, *arguments, "--json")
+        assert (status, errors) == (0, "")
+        return json.loads(text)
+
+    out = tmp_path / "q.safetensors"
+    written = result("quantize", source, "-o", out, "-f", "q4_0", "--method", "mse")
+    analyzed = result("analyze", source, "-f", "q4_0,int8", "-f", "q8_0", "--method", "mse")
+    assert [row["format"] for row in analyzed["results"]] == ["q4_0", "int8", "q8_0"]
+    assert written["nbytes"] == analyzed["results"][0]["nbytes"] == result("inspect", out)["nbytes"]
+    assert written["sqnr_db"] == pytest.approx(analyzed["results"][0]["sqnr_db"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-f", "int9"], "bits"),
+        (["--method", "best"], "best"),
+        (["--method", "best", "--dry-run"], "best"),
+        (["--rule", "layers.1"], "PATTERN=FORMAT"),
+        (["--imatrix", "i.gguf"], "needs a .gguf output"),
+        (["-o", "out.npz"], "an output is"),
+    ],
+)
+def test_bad_input_is_one_line(capsys, source, tmp_path, monkeypatch, options, cause):
+    monkeypatch.chdir(tmp_path)
+    status, text, errors = run_command(capsys, "quantize", source, "-o", "q.safetensors", *options)
+    assert (status, text) == (1, "")
+    assert errors.startswith("error: ")
+    assert cause in errors
+    assert errors.count("\n") == 1
+
+
+@pytest.mark.parametrize("command", ["--help", "inspect"])
+def test_quick_commands_import_neither_numba_nor_torch(source, command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "bitwright", command, source]
+    imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+    assert "typer" in imports
+    assert " numba" not in imports
+    assert " torch" not in imports

@@ -1,0 +1,130 @@
+import errno
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bitwright as bw
+from bitwright.checkpoints.container import Request
+from bitwright.checkpoints.opening import open_checkpoint
+from bitwright.pipeline import plan_output, ready_slabs, write_output
+from tests.toy_models import assert_identical, random, save_model, toy_tensors
+
+
+@pytest.fixture
+def source(tmp_path):
+    return save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"})
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.safetensors"
+
+
+def formats_of(source, out, rules):
+    report = bw.compress(source, out, "int4", rules=rules, dry_run=True)
+    return {t.name.removeprefix("model."): t.format for t in report.tensors}
+
+
+def test_a_rule_for_layer_1_spares_layer_10_and_the_bias(source, out):
+    formats = formats_of(source, out, {"layers.1": "int8"})
+    changed = [name for name in formats if formats[name] == "int8"]
+    assert changed == ["layers.1.down_proj.weight", "layers.1.up_proj.weight"]
+
+
+def test_the_last_rule_wins_and_a_norm_can_be_named(source, out):
+    formats = formats_of(source, out, {"*_proj": "int8", "10.up_proj": "keep", "norm": "f32"})
+    assert formats["layers.10.down_proj.weight"] == "int8"
+    assert formats["layers.10.up_proj.weight"] == "bf16"
+    assert formats["norm.weight"] == "f32"
+    assert formats["embed_tokens.weight"] == "int4"
+
+
+@pytest.mark.parametrize("pattern", ["layers.2", "proj", "position_ids"])
+def test_a_rule_that_matches_nothing_is_an_error(source, out, pattern):
+    with pytest.raises(bw.FormatError, match=f"'{pattern}' matches no"):
+        formats_of(source, out, {pattern: "int8"})
+
+
+@pytest.mark.parametrize(("value", "format"), [(np.nan, "int4"), (1e6, "q4_0"), (7e4, "f16")])
+def test_bad_values_name_the_tensor_and_leave_the_old_output(tmp_path, out, value, format):
+    weights = random(4, 32)
+    weights[2, 5] = value
+    source = save_model(tmp_path / "m", {"a.weight": random(4, 32), "b.weight": weights})
+    out.write_text("earlier")
+    with pytest.raises(bw.TensorError, match=r"^b\.weight: "):
+        bw.compress(source, out, format)
+    assert out.read_text() == "earlier"
+    assert sorted(os.listdir(tmp_path)) == ["m", out.name]
+
+
+def test_an_input_is_never_replaced(source, tmp_path):
+    weights = source / "model.safetensors"
+    before = weights.read_bytes()
+    (tmp_path / "link").symlink_to(source)
+    for output in (weights, tmp_path / "link" / weights.name, source):
+        with pytest.raises((bw.CheckpointError, FileExistsError), match="output"):
+            bw.compress(source, output)
+    assert weights.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["out.safetensors", "folder"])
+def test_an_interruption_leaves_nothing(source, tmp_path, name):
+    def interrupt(done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bw.compress(source, tmp_path / name, progress=interrupt)
+    assert os.listdir(tmp_path) == ["m"]
+
+
+def test_a_kill_leaves_nothing_under_the_outputs_name(source, out):
+    script = (
+        "import os, sys, bitwright as bw;"
+        "bw.compress(*sys.argv[1:], 'bf16', progress=lambda done, _: done and os._exit(9))"
+    )
+    assert subprocess.run([sys.executable, "-c", script, source, out]).returncode == 9
+    assert not out.exists()
+
+
+def test_a_write_that_fails_names_the_output(source, out, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            bw.compress(source, out, "bf16")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (raised.value.errno, raised.value.filename) == (errno.EFBIG, str(out))
+    assert os.listdir(tmp_path) == ["m"]
+
+
+def test_progress_rises_to_the_total(source, out):
+    calls = []
+    report = bw.compress(source, out, progress=lambda *call: calls.append(call))
+    assert calls == sorted(calls)
+    assert calls[-1] == (report.num_parameters, report.num_parameters)
+
+
+def test_an_encoder_can_supply_ready_tensors(source, out):
+    def halving(planned):
+        return ready_slabs(planned, bw.quantize(planned.weights() / 2, planned.format))
+
+    checkpoint = open_checkpoint(source)
+    report = write_output(checkpoint, plan_output(checkpoint, out, Request("q8_0")), halving)
+    assert report.sqnr_db == pytest.approx(6.02, abs=0.05)
+
+
+@pytest.mark.parametrize("format", ["int4-g32-asym", "int8"])
+def test_a_tensor_of_several_slabs(tmp_path, out, format):
+    weights = np.tile(random(41, 4096, dtype=np.float16), (103, 1))
+    source = save_model(tmp_path / "m", {"a.weight": weights}, {"model_type": "toy"})
+    for output in (out, tmp_path / "folder"):
+        bw.compress(source, output, f"{format}-f16", method="minmax")
+        loaded = bw.load(output)["a.weight"]
+        for name, expected in bw.quantize(weights, f"{format}-f16").parts.items():
+            assert_identical(loaded.parts[name], expected)
