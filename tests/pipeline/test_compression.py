@@ -1,5 +1,4 @@
 import errno
-import os
 import subprocess
 import sys
 
@@ -57,7 +56,7 @@ def test_bad_values_name_the_tensor_and_leave_the_old_output(tmp_path, out, valu
     with pytest.raises(bw.TensorError, match=r"^b\.weight: "):
         bw.compress(source, out, format)
     assert out.read_text() == "earlier"
-    assert sorted(os.listdir(tmp_path)) == ["m", out.name]
+    assert set(tmp_path.iterdir()) == {source, out}
 
 
 def test_an_input_is_never_replaced(source, tmp_path):
@@ -78,7 +77,7 @@ def test_an_interruption_leaves_nothing(source, tmp_path, name):
 
     with pytest.raises(KeyboardInterrupt):
         bw.compress(source, tmp_path / name, progress=interrupt)
-    assert os.listdir(tmp_path) == ["m"]
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_a_kill_leaves_nothing_under_the_outputs_name(source, out):
@@ -100,7 +99,7 @@ def test_a_write_that_fails_names_the_output(source, out, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (raised.value.errno, raised.value.filename) == (errno.EFBIG, str(out))
-    assert os.listdir(tmp_path) == ["m"]
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_progress_rises_to_the_total(source, out):

@@ -18,8 +18,12 @@ class Inspection(Displayed):
 
     @property
     def architecture(self) -> str | None:
-        found = self.checkpoint.config.get("model_type") or self.checkpoint.config.get(
-            "architecture"
+        config, metadata = self.checkpoint.config, self.checkpoint.metadata
+        # As transformers, timm and GGUF record it.
+        found = (
+            config.get("model_type")
+            or config.get("architecture")
+            or metadata.get("general.architecture")
         )
         return found if isinstance(found, str) else None
 

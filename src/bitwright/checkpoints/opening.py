@@ -40,7 +40,9 @@ def open_checkpoint(model: Model) -> Checkpoint:
     with naming(str(path)):
         magic = _read_start(path)
     if magic.startswith(b"GGUF") or path.suffix.lower() == ".gguf":
-        raise CheckpointError("GGUF")
+        from bitwright.checkpoints.gguf.reader import read_gguf
+
+        return read_gguf(path)
     with naming(str(path)):
         checkpoint = _read(name, path)
         tensors = dict(sorted(checkpoint.tensors.items(), key=lambda item: _model_order(item[0])))

@@ -29,8 +29,8 @@ def plan_tensor(tensor: Tensor, format: Format | None, request: Request, fit: Fi
     if format is None or format.name == tensor.type_name:
         if not isinstance(tensor.stored, str):
             return kept
-        reason = f"{tensor.stored} can be stored in GGUF only"
-        return PlannedTensor(tensor.name, tensor, Format.parse("f32"), fallback=reason)
+        note = f"{tensor.stored} can be stored in GGUF only"
+        return PlannedTensor(tensor.name, tensor, Format.parse("f32"), fallback=note)
     if format.plain_dtype is not None:
         return PlannedTensor(tensor.name, tensor, format)
     with naming(tensor.name):

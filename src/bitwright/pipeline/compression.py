@@ -80,7 +80,9 @@ def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Contain
     if suffix in _NOT_WRITTEN:
         raise CheckpointError(f"{path}: an output is a .gguf file, a .safetensors file or a folder")
     if suffix == ".gguf":
-        raise CheckpointError("GGUF")
+        from bitwright.checkpoints.gguf import GgufContainer
+
+        return GgufContainer(checkpoint, path, request)
     return (NativeFile if suffix == ".safetensors" else ModelFolder)(checkpoint, path, request)
 
 
