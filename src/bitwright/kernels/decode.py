@@ -7,7 +7,7 @@ import numpy as np
 from bitwright.formats import Format
 from bitwright.kernels.codes import load_levels
 from bitwright.kernels.compiler import Bytes, Floats, OutFloats, kernel
-from bitwright.kernels.floats import RawMatrix, row_of, write
+from bitwright.kernels.floats import FLOAT32, READ_AHEAD, RawMatrix, is_clean, poison, row_of, write
 from bitwright.kernels.packing import (
     SideArrays,
     block_count,
@@ -16,7 +16,7 @@ from bitwright.kernels.packing import (
     unpack_block,
 )
 from bitwright.kernels.scales import decode, spread
-from bitwright.kernels.simd import LANES, address, copy_bytes, load, scratch, splat, store
+from bitwright.kernels.simd import LANES, address, copy_bytes, load, prefetch, scratch, splat, store
 from bitwright.kernels.tiles import (
     group_index,
     lane_length,
@@ -70,13 +70,23 @@ def decoder(format: Format) -> Callable[..., bool]:
                 else:
                     for block in range(block_count(format)):
                         unpack_block(format, packed, codes, block)
+                    target = row_of(piece, kind, row - top)
+                    direct = kind == FLOAT32 and count == LANES * length and length % LANES == 0
+                    out = address(target.start, np.float32) + (column - left) if direct else values
+                    poisoned = splat(0)
                     for lane in range((count + length - 1) // length):
                         step, offset = splat(steps[lane]), splat(offsets[lane])
                         for within in range(0, length, LANES):
                             index = lane * length + within
                             decoded = decode(format, levels, load(codes + index), step, offset)
-                            store(values + index, decoded)
-                    finite &= write(values, count, row_of(piece, kind, row - top), column - left)
+                            prefetch(out + index + READ_AHEAD // 4)
+                            store(out + index, decoded)
+                            poisoned = poison(poisoned, decoded)
+                    finite &= (
+                        is_clean(poisoned)
+                        if direct
+                        else write(values, count, target, column - left)
+                    )
                 column += count
         return finite
 

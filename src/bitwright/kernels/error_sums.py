@@ -5,25 +5,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bitwright.kernels.compiler import helper, kernel, subroutine
-from bitwright.kernels.floats import RUN, RawMatrix, read, row_of
+from bitwright.kernels.compiler import helper, kernel
+from bitwright.kernels.floats import CARRIERS, READ_AHEAD, RawMatrix, widened
 from bitwright.kernels.simd import (
     LANES,
     Pointer,
     Vector,
+    address,
     fma,
     greatest,
     inline,
     load,
     maximum,
+    prefetch,
     scratch,
     splat,
+    store,
     total,
-    where,
 )
 
 # A run's float32 sum of squares is trusted between these; squares outside vanish or overflow.
 _TRUSTED_LOW, _TRUSTED_HIGH = 1e-27, 1e37
+_LONGEST_RUN = 2048  # values summed in float32 before moving to float64
 
 
 class Sums(NamedTuple):
@@ -39,10 +42,10 @@ def no_sums() -> Sums:
     return Sums(*[splat(0, np.float64)[0]] * 5)
 
 
-@subroutine
+@helper
 def add_run(sums: Sums, original: Pointer, other: Pointer, count: int, threshold: float) -> Sums:
     """Add the error of `count` values. Both runs hold zeros to the end of their last vector."""
-    run = _sum_run(original, other, count, threshold, _zeros_like(original))
+    run = _sum_run(original, other, count, threshold, _first_precision(original, other))
     trusted = _TRUSTED_LOW < run.squared_signal < _TRUSTED_HIGH and (
         _TRUSTED_LOW < run.squared_error < _TRUSTED_HIGH or run.max_error == 0
     )
@@ -53,34 +56,30 @@ def add_run(sums: Sums, original: Pointer, other: Pointer, count: int, threshold
 
 @helper
 def _sum_run(original: Pointer, other: Pointer, count: int, threshold: float, zero: Vector) -> Sums:
-    # Two sets of accumulators, or the latency of one would limit the loop.
-    even = odd = Sums(zero, zero, zero, zero, zero)
-    index = 0
-    while index + LANES < count:
-        even = _accumulate(even, original + index, other + index, threshold)
-        odd = _accumulate(odd, original + index + LANES, other + index + LANES, threshold)
-        index += 2 * LANES
-    if index < count:
-        even = _accumulate(even, original + index, other + index, threshold)
-    return _across_lanes(_combine(even, odd))
+    sums = Sums(zero, zero, zero, zero, splat(0, np.int32))
+    for index in range(0, count, LANES):
+        sums = _accumulate(sums, original + index, other + index, threshold)
+    return _across_lanes(sums)
 
 
 @inline
-def _zeros_like(pointer: Pointer) -> Vector:
-    return splat(0, pointer.dtype)
+def _first_precision(original: Pointer, other: Pointer) -> Vector:
+    return splat(0, np.float64 if np.float64 in (original.dtype, other.dtype) else np.float32)
 
 
 @inline
 def _accumulate(sums: Sums, original: Pointer, other: Pointer, threshold: float) -> Sums:
     dtype = sums.squared_error.dtype
-    signal = load(original).astype(dtype)
-    error = abs(signal - load(other).astype(dtype))
+    for pointer in original, other:
+        prefetch(pointer.view(np.uint8) + READ_AHEAD // 2)
+    signal = widened(load(original)).astype(dtype)
+    error = abs(signal - widened(load(other)).astype(dtype))
     return Sums(
         fma(signal, signal, sums.squared_signal),
         fma(error, error, sums.squared_error),
         sums.absolute_error + error,
         maximum(error, sums.max_error),
-        where(error > threshold, sums.outliers + 1, sums.outliers),
+        sums.outliers + (error > threshold).astype(np.int32),
     )
 
 
@@ -97,21 +96,26 @@ def _across_lanes(sums: Sums) -> Sums:
 
 
 @kernel
-def comparer(precision: type[np.floating]) -> Callable[..., tuple[float, ...]]:
-    """The sums of two matrices of one shape, whose values are read in `precision`."""
+def comparer(original_kind: int, other_kind: int) -> Callable[..., tuple[float, ...]]:
+    """The sums of two matrices of one shape, with contiguous rows."""
+    original_type, other_type = CARRIERS[original_kind], CARRIERS[other_kind]
 
-    def compare(
-        original: RawMatrix, original_kind: int, other: RawMatrix, other_kind: int, threshold: float
-    ) -> tuple[float, ...]:
-        left, right = scratch(precision, RUN), scratch(precision, RUN)
+    def compare(original: RawMatrix, other: RawMatrix, threshold: float) -> tuple[float, ...]:
+        original_tail, other_tail = scratch(original_type, LANES), scratch(other_type, LANES)
         sums = no_sums()
         rows, columns, _ = original.shape
+        rest = columns % LANES
+        whole = columns - rest
         for row in range(rows):
-            for column in range(0, columns, RUN):
-                count = min(RUN, columns - column)
-                read(row_of(original, original_kind, row), column, count, left)
-                read(row_of(other, other_kind, row), column, count, right)
-                sums = add_run(sums, left, right, count, threshold)
+            left = address(address(original) + row * original.strides[0], original_type)
+            right = address(address(other) + row * other.strides[0], other_type)
+            for start in range(0, whole, _LONGEST_RUN):
+                count = min(_LONGEST_RUN, whole - start)
+                sums = add_run(sums, left + start, right + start, count, threshold)
+            if rest:
+                store(original_tail, load(left + whole, rest))
+                store(other_tail, load(right + whole, rest))
+                sums = add_run(sums, original_tail, other_tail, rest, threshold)
         return sums[0], sums[1], sums[2], sums[3], sums[4]
 
     return compare

@@ -37,7 +37,8 @@ KINDS = {
     np.dtype(ml_dtypes.bfloat16): BFLOAT16,
     np.dtype(np.float64): FLOAT64,
 }
-# Numba has no 16-bit floats, so two integer types stand for them.
+#: How kernels see each kind. Numba has no 16-bit floats, so two integer types stand for them.
+CARRIERS = {FLOAT32: np.float32, FLOAT16: np.uint16, BFLOAT16: np.int16, FLOAT64: np.float64}
 _SIXTEEN_BITS: dict[np.dtype, Float] = {np.dtype(np.uint16): F16, np.dtype(np.int16): BF16}
 READ_AHEAD = 4096  # bytes
 
@@ -162,14 +163,14 @@ def _load_strided(source: Pointer, stride: int, first: int, count: int) -> Vecto
     return where(lane_numbers() < count - first, picked, 0)
 
 
-def _widened(stored: Vector) -> Vector:
+def widened(stored: Vector) -> Vector:
     grid = _SIXTEEN_BITS.get(stored.dtype)
     return value_of(grid, stored.astype(np.int32)) if grid else stored
 
 
 @inline
 def _widen_into(out: Pointer, stored: Vector) -> Vector:
-    numbers = _widened(stored).astype(out.dtype)
+    numbers = widened(stored).astype(out.dtype)
     store(out, numbers)
     return numbers
 
@@ -179,6 +180,6 @@ def _narrow_into(target: Pointer, numbers: Vector, count: Any, poisoned: Vector)
     if grid := _SIXTEEN_BITS.get(target.dtype):
         stored = code_of(grid, numbers).astype(target.dtype)
         store(target, stored, count)
-        return poison(poisoned, _widened(stored))
+        return poison(poisoned, widened(stored))
     store(target, numbers, count)
     return poison(poisoned, numbers)

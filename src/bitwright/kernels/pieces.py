@@ -1,9 +1,11 @@
 """Cuts a matrix into pieces for the thread pool. The cuts depend on its shape alone."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bitwright.kernels.copies import transposer
 from bitwright.kernels.floats import RUN, raw
@@ -15,6 +17,7 @@ Result = TypeVar("Result")
 # A piece repays its hand-over to a thread, and is short enough to let Ctrl-C through.
 _FEWEST_VALUES, _MOST_VALUES = 1 << 18, 1 << 22
 _PIECES = 16
+_CACHE_LINE = 64
 _TRANSPOSED_VALUES = 1 << 17  # A transposed copy should stay in the L2 cache.
 
 
@@ -61,7 +64,7 @@ def map_pieces(
             piece._replace(top=top, bottom=min(top + height, piece.bottom))
             for top in range(piece.top, piece.bottom, height)
         ]
-        return [work(row_major(band.of(matrix)), band) for band in bands]
+        return [work(contiguous_rows(band.of(matrix)), band) for band in bands]
 
     return [result for results in map_in_threads(in_bands, pieces) for result in results]
 
@@ -70,9 +73,23 @@ def is_column_major(matrix: np.ndarray) -> bool:
     return matrix.strides[0] == matrix.itemsize != matrix.strides[1] and min(matrix.shape) > 1
 
 
-def row_major(matrix: np.ndarray) -> np.ndarray:
-    """A float32 copy of a column-major matrix, with contiguous rows."""
-    copy = np.empty(matrix.shape, np.float32)
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Starts on a cache line, so that no vector store straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _FEWEST_VALUES:
+        return np.empty(shape, dtype)
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % _CACHE_LINE
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
+def contiguous_rows(matrix: np.ndarray) -> np.ndarray:
+    """The matrix, or a copy with the same values whose rows are contiguous."""
+    if matrix.strides[1] == matrix.itemsize:
+        return matrix
+    if not is_column_major(matrix) or matrix.dtype == np.float64:
+        return np.ascontiguousarray(matrix)
+    copy = aligned_empty(matrix.shape, np.float32)
     transposer()(*raw(matrix.T), copy)
     return copy
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bitwright.formats import Format
 from bitwright.formats.grids import Table
@@ -16,7 +17,15 @@ from bitwright.kernels.encode import Fit, encoder
 from bitwright.kernels.error_sums import comparer
 from bitwright.kernels.floats import RUN, raw
 from bitwright.kernels.histogram import COPIES, bin_counter
-from bitwright.kernels.pieces import Piece, as_one_row, cut, is_column_major, map_pieces, row_major
+from bitwright.kernels.pieces import (
+    Piece,
+    aligned_empty,
+    as_one_row,
+    contiguous_rows,
+    cut,
+    is_column_major,
+    map_pieces,
+)
 from bitwright.kernels.ranges import range_finder
 from bitwright.kernels.tiles import has_long_groups, rows_run_together, tile_length, tile_room
 from bitwright.threads import map_in_threads
@@ -96,16 +105,15 @@ class Decoder:
         self._arguments = (columns, *_stored_arrays(format, parts))
         self._together = rows_run_together(format, columns)
 
-    def fill(self, out: np.ndarray, top: int = 0) -> bool:
-        """Decode rows from `top` on."""
+    def rows(self, top: int, bottom: int, dtype: DTypeLike) -> tuple[bool, np.ndarray]:
+        out = aligned_empty((bottom - top, self._shape[1]), dtype)
         pieces = cut(out.shape, _cut_unit(self._format))
-        return all(
-            map_in_threads(lambda p: self._fill_piece(p.of(out), top + p.top, p.left), pieces)
-        )
+        finite = map_in_threads(lambda p: self._fill_piece(p.of(out), top + p.top, p.left), pieces)
+        return all(finite), out
 
     def error_sums(self, original: np.ndarray, threshold: float) -> list[Sums]:
         def piece_sums(values: np.ndarray, piece: Piece) -> Sums:
-            decoded = np.empty(values.shape, np.float32)
+            decoded = aligned_empty(values.shape, np.float32)
             self._fill_piece(decoded, piece.top, piece.left)
             return _compare_piece(values, decoded, threshold)
 
@@ -131,14 +139,7 @@ class Decoder:
 def error_sums(original: np.ndarray, other: np.ndarray, threshold: float) -> list[Sums]:
     if is_column_major(original):
         original, other = original.T, other.T
-
-    def piece_sums(piece: Piece) -> Sums:
-        values = piece.of(other)
-        if is_column_major(values) and values.dtype != np.float64:
-            values = row_major(values)
-        return _compare_piece(piece.of(original), values, threshold)
-
-    return map_in_threads(piece_sums, cut(original.shape))
+    return map_pieces(lambda values, p: _compare_piece(values, p.of(other), threshold), original)
 
 
 def convert(matrix: np.ndarray, out: np.ndarray) -> bool:
@@ -233,6 +234,7 @@ def _convert_piece(values: np.ndarray, out: np.ndarray) -> bool:
 
 
 def _compare_piece(original: np.ndarray, other: np.ndarray, threshold: float) -> Sums:
-    original, other = _as_rows_alike(original, other)
-    precision = np.float64 if 8 in (original.itemsize, other.itemsize) else np.float32
-    return comparer(precision)(*raw(original), *raw(other), threshold)
+    (left, left_kind), (right, right_kind) = map(
+        raw, _as_rows_alike(contiguous_rows(original), contiguous_rows(other))
+    )
+    return comparer(left_kind, right_kind)(left, right, threshold)

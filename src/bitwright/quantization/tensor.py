@@ -134,13 +134,11 @@ class QuantizedTensor:
     def _decode_rows(self, top: int, bottom: int, dtype: DTypeLike) -> np.ndarray:
         if np.dtype(dtype) not in FLOAT_DTYPES:
             raise TensorError(f"cannot decode to {np.dtype(dtype)}, only to floating point")
-        out = np.empty((bottom - top, self._matrix_shape[1]), dtype)
-        if not out.size:
-            return out
         if (plain := self.format.plain_dtype) is not None:
+            out = np.empty((bottom - top, self._matrix_shape[1]), dtype)
             finite = kernels.convert(self.data.view(plain)[top:bottom], out)
         else:
-            finite = self._decoder().fill(out, top)
+            finite, out = self._decoder().rows(top, bottom, dtype)
         if not finite:
             raise TensorError(
                 f"decoding {self.format} to {out.dtype} {unusable_error(out)}: "
