@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bitwright.formats import Format as Format
     from bitwright.pipeline import CompressionReport as CompressionReport
     from bitwright.pipeline import compress as compress
+    from bitwright.quantization import ActivationStats as ActivationStats
     from bitwright.quantization import ErrorStats as ErrorStats
     from bitwright.quantization import QuantizedTensor as QuantizedTensor
     from bitwright.quantization import compare as compare
@@ -32,7 +33,14 @@ _EXPORTS = {
     "errors": ["BitwrightError", "CheckpointError", "FormatError", "TensorError"],
     "formats": ["Format"],
     "pipeline": ["CompressionReport", "compress"],
-    "quantization": ["ErrorStats", "QuantizedTensor", "compare", "measure", "quantize"],
+    "quantization": [
+        "ActivationStats",
+        "ErrorStats",
+        "QuantizedTensor",
+        "compare",
+        "measure",
+        "quantize",
+    ],
     "threads": ["get_threads", "set_threads"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

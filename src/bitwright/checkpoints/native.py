@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bitwright.checkpoints.atomic import atomic_file
+from bitwright.atomic import atomic_file
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource
 from bitwright.checkpoints.mapping import checked_shape

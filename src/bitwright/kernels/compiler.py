@@ -7,7 +7,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from dataclasses import replace
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
 
@@ -20,6 +21,7 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
 from bitwright.formats import Format
+from bitwright.formats.grids import Table
 from bitwright.kernels.simd import compile_time
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,6 +31,7 @@ Variant = ParamSpec("Variant")
 Bytes = Annotated[np.ndarray, types.Array(types.uint8, 1, "C", readonly=True)]
 Floats = Annotated[np.ndarray, types.Array(types.float32, 1, "C", readonly=True)]
 FloatMatrix = Annotated[np.ndarray, types.Array(types.float32, 2, "C", readonly=True)]
+Indices = Annotated[np.ndarray, types.Array(types.int64, 1, "C", readonly=True)]
 OutBytes = Annotated[np.ndarray, types.uint8[::1]]
 OutFloats = Annotated[np.ndarray, types.float32[::1]]
 OutFloatMatrix = Annotated[np.ndarray, types.float32[:, ::1]]
@@ -84,6 +87,15 @@ def kernel(build: Callable[Variant, Function]) -> Callable[Variant, Function]:
         return dispatcher
 
     return cache(compiled)  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=1024)
+def kernel_format(format: Format) -> Format:
+    """Formats that differ only in their axis or their codebook share machine code."""
+    grid = format.grid
+    if isinstance(grid, Table) and grid.stored:
+        grid = Table(f"codebook{grid.bits}", grid.bits, stored=True)
+    return replace(format, grid=grid, axis=0)
 
 
 class _DiskCache(NullCache):

@@ -1,7 +1,6 @@
 """Runs the kernels over whole matrices. Each function says whether every value was finite."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import DTypeLike
 from bitwright.formats import Format
 from bitwright.formats.grids import Table
 from bitwright.kernels.codes import table_array
+from bitwright.kernels.compiler import kernel_format
 from bitwright.kernels.copies import converter
 from bitwright.kernels.decode import decoder
 from bitwright.kernels.encode import Fit, encoder
@@ -27,6 +27,8 @@ from bitwright.kernels.pieces import (
     map_pieces,
 )
 from bitwright.kernels.ranges import range_finder
+from bitwright.kernels.sweep import BLOCK
+from bitwright.kernels.sweep import sweep as sweep
 from bitwright.kernels.tiles import has_long_groups, rows_run_together, tile_length, tile_room
 from bitwright.threads import map_in_threads
 
@@ -35,6 +37,7 @@ Sums = tuple[float, ...]
 
 _NO_BYTES, _NO_FLOATS = np.empty(0, np.uint8), np.empty(0, np.float32)
 _SEARCH_COST = 8
+SWEEP_BLOCK = BLOCK
 
 
 def encode(
@@ -53,7 +56,7 @@ def encode(
     if format.plain_dtype is not None:
         return _encode_plain(matrix, format.plain_dtype, parts, threshold, error_scales)
     columns = matrix.shape[1]
-    loop = encoder(_kernel_format(format), fit)
+    loop = encoder(kernel_format(format), fit)
     searching = fit == "mse"
     arguments = (
         columns,
@@ -101,7 +104,7 @@ class Decoder:
 
     def __init__(self, format: Format, parts: Parts, rows: int, columns: int) -> None:
         self._format, self._shape = format, (rows, columns)
-        self._loop = decoder(_kernel_format(format))
+        self._loop = decoder(kernel_format(format))
         self._arguments = (columns, *_stored_arrays(format, parts))
         self._together = rows_run_together(format, columns)
 
@@ -188,15 +191,6 @@ def table_for(format: Format, parts: Parts) -> np.ndarray:
 def _fixed_table(grid: Table) -> np.ndarray:
     values = np.array(grid.values, np.float32)
     return table_array(values, grid.bits, float(np.abs(values).max()))
-
-
-@lru_cache(maxsize=1024)
-def _kernel_format(format: Format) -> Format:
-    """Formats that differ only in their axis or their codebook share machine code."""
-    grid = format.grid
-    if isinstance(grid, Table) and grid.stored:
-        grid = Table(f"codebook{grid.bits}", grid.bits, stored=True)
-    return replace(format, grid=grid, axis=0)
 
 
 def _stored_arrays(format: Format, parts: Parts) -> tuple[np.ndarray, ...]:

@@ -36,14 +36,12 @@ def quantize(
     one weight per input column, is given, and otherwise `minmax`.
     """
     array, format = as_floats(weights), as_format(format)
-    layout = format.parts(array.shape)
+    format.parts(array.shape)
     try:
         encoding = prepare(as_matrix(array, format), format, method, importance, **options)
-        parts, _ = encoding.encode(0, len(encoding.matrix))
+        return encoding.tensor(array.shape)
     except NotFinite:
         raise unusable_error(array, format) from None
-    parts["data"] = parts["data"].reshape(layout["data"].shape)
-    return QuantizedTensor(format, array.shape, parts)
 
 
 def quantize_slabs(

@@ -12,6 +12,7 @@ from bitwright.formats.grids import F32, Integers, Minifloat, Table
 from bitwright.quantization.backend import kernels
 from bitwright.quantization.codebooks import codebook_for
 from bitwright.quantization.error_stats import ErrorStats
+from bitwright.quantization.tensor import QuantizedTensor
 
 Parts = dict[str, np.ndarray]
 Fit = Literal["minmax", "mse", "given"]
@@ -29,13 +30,18 @@ class NotFinite(Exception):
 
 @dataclass
 class Encoding:
-    """`chosen` holds the parts that are settled before the rows are encoded."""
+    """`chosen` holds the parts that are settled before the rows are encoded.
+
+    Where a method has already rounded `matrix`, errors are measured against `original`.
+    """
 
     matrix: np.ndarray
     format: Format
     fit: Fit
     importance: np.ndarray | None = None
     chosen: Parts = field(default_factory=dict)
+    original: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def prepare(
@@ -71,12 +77,21 @@ class Encoding:
         self._run(self.matrix, parts)
         return parts
 
+    def tensor(self, shape: tuple[int, ...]) -> QuantizedTensor:
+        """The whole encoding, as a tensor of the shape that the matrix was made from."""
+        parts, _ = self.encode(0, len(self.matrix))
+        parts["data"] = parts["data"].reshape(self.format.parts(shape)["data"].shape)
+        return QuantizedTensor(self.format, shape, parts, notes=self.notes)
+
     def encode(
         self, top: int, bottom: int, measuring: bool = False
     ) -> tuple[Parts, ErrorStats | None]:
         """The parts of these rows, with those that the tensor shares."""
         parts = self._allocate(top, bottom)
         rows = self.matrix if bottom - top == len(self.matrix) else self.matrix[top:bottom]
+        if measuring and self.original is not None:
+            self._run(rows, parts)
+            return parts, _difference(self.original[top:bottom], rows, OUTLIER_THRESHOLD)
         return parts, self._run(rows, parts, OUTLIER_THRESHOLD if measuring else -1.0)
 
     def measure(self, threshold: float = OUTLIER_THRESHOLD, weighted: bool = False) -> ErrorStats:
@@ -84,6 +99,9 @@ class Encoding:
         scales = None
         if weighted and self.importance is not None:
             scales = np.sqrt(self.importance).astype(np.float32)
+        if self.original is not None:
+            factors = np.float32(1) if scales is None else scales
+            return _difference(self.original * factors, self.matrix * factors, threshold)
         return self._run(self.matrix, self.chosen, threshold, scales) or ErrorStats()
 
     def _allocate(self, top: int, bottom: int) -> Parts:
@@ -170,6 +188,10 @@ class Encoding:
         searched = self._given(replace(self, matrix=centres[None], importance=counts).parameters())
         # Bins blur the error, so the real values have the last word.
         return min(spanning, searched, key=lambda e: e.measure(weighted=True).squared_error)
+
+
+def _difference(original: np.ndarray, rounded: np.ndarray, threshold: float) -> ErrorStats:
+    return ErrorStats.from_pieces(original.size, kernels.error_sums(original, rounded, threshold))
 
 
 def _normalized(importance: np.ndarray, format: Format) -> np.ndarray:

@@ -26,12 +26,16 @@ def slab_rows(format: Format, columns: int) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuantizedTensor:
-    """The arrays that `format.parts` lists. With `transposed`, they hold the transpose."""
+    """The arrays that `format.parts` lists. With `transposed`, they hold the transpose.
+
+    `notes` record where the method had to depart from its usual course.
+    """
 
     format: Format
     shape: tuple[int, ...]
     parts: Mapping[str, np.ndarray]
     transposed: bool = False
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # Kernels trust these sizes.

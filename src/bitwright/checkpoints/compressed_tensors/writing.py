@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bitwright.checkpoints.atomic import atomic_folder
+from bitwright.atomic import atomic_folder
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.compressed_tensors import layout
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource

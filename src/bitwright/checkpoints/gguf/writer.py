@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bitwright.checkpoints.atomic import atomic_file
+from bitwright.atomic import atomic_file
 from bitwright.checkpoints.gguf.header import Entry, aligned, alignment_of, encode_header
 from bitwright.checkpoints.gguf.metadata import Metadata
 from bitwright.errors import CheckpointError

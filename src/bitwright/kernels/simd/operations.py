@@ -216,11 +216,15 @@ def any_lane(condition: Vector) -> Any:
     return to_bitmask(condition) != 0
 
 
+def has_wide_registers() -> bool:
+    """Whether one register holds a whole vector."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+
 @inline
 def lookup(table: Vector | Pointer, index: Vector) -> Vector:
     """`table[index]`, lane by lane. A table held in a vector becomes a permute instruction."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    if isinstance(table, Pointer) or "+avx512f" in features:
+    if isinstance(table, Pointer) or has_wide_registers():
         return _pick(table, index)
     # LLVM finds the permute only at the width of a register.
     low, high = _halves(table)
