@@ -117,6 +117,17 @@ def test_a_plain_checkpoint_keeps_a_head_that_no_config_ties(tmp_path, out):
     assert load_file(out).keys() == tensors.keys()
 
 
+def test_by_default_the_tied_head_gets_eight_bits_and_groups_are_searched(tmp_path, out):
+    tensors = toy_tensors()
+    bw.compress(save_model(tmp_path / "m", tensors), out, rules={"up_proj": "int4-ch"})
+    for name, format, method in [
+        ("model.embed_tokens.weight", "int8-g32-f16", "mse"),
+        ("model.layers.0.down_proj.weight", "int4-g32-asym-f16", "mse"),
+        ("model.layers.0.up_proj.weight", "int4-ch", "minmax"),
+    ]:
+        assert_identical(bw.load(out)[name].data, bw.quantize(tensors[name], format, method).data)
+
+
 def test_quantizing_twice_needs_permission(tmp_path, out):
     bw.compress(save_model(tmp_path / "m", toy_tensors()), out, "q8_0")
     with pytest.raises(bw.FormatError, match=r"already q8_0.*--allow-requantize"):

@@ -27,7 +27,7 @@ from bitwright.checkpoints.selection import (
 )
 from bitwright.checkpoints.side_files import CONFIG, SIDE_FILES, parse_json_object, side_files
 from bitwright.checkpoints.tensor import Tensor
-from bitwright.checkpoints.ties import for_other_loaders
+from bitwright.checkpoints.ties import for_other_loaders, is_token_embedding
 from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Format, Part, as_format
 from bitwright.formats.format import Shape
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 VERSION = "1"
 DEFAULT_FORMAT = "int4-g32-asym-f16"
+#: With no format named, what makes the logits gets this: it can cause most of a model's error.
+DEFAULT_HEAD_FORMAT = "int8-g32-f16"
 VERSION_KEY = "bitwright.version"
 _TENSORS_KEY = "bitwright.tensors"
 _TIES_KEY = "bitwright.ties"
@@ -51,10 +53,12 @@ class NativeFile:
         if format.plain_dtype is not None:
             checkpoint = for_other_loaders(checkpoint)
         self.format_name = format.name
-        self.tensors = [
-            plan_tensor(tensor, requested_format(tensor, request, format), request, nearest_fit)
-            for tensor in checkpoint.tensors.values()
-        ]
+        heads = [] if request.format else _heads(checkpoint)
+        self.tensors = []
+        for tensor in checkpoint.tensors.values():
+            default = as_format(DEFAULT_HEAD_FORMAT) if tensor in heads else format
+            wanted = requested_format(tensor, request, default)
+            self.tensors.append(plan_tensor(tensor, wanted, request, nearest_fit))
         entries = [
             (_array_name(planned, part), layout)
             for planned in self.tensors
@@ -73,6 +77,12 @@ class NativeFile:
         for planned in self.tensors:
             for slab in slabs_of(planned):
                 yield from ((_array_name(planned, part), rows) for part, rows in slab.items())
+
+
+def _heads(checkpoint: Checkpoint) -> list[Tensor]:
+    """Where a file holds no head, the token embedding serves as one."""
+    tensors = checkpoint.tensors.values()
+    return [t for t in tensors if t.role == "head"] or list(filter(is_token_embedding, tensors))
 
 
 def _parts(planned: PlannedTensor) -> dict[str, Part]:

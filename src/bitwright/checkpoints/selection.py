@@ -44,7 +44,10 @@ def plan_tensor(tensor: Tensor, format: Format | None, request: Request, fit: Fi
                 f"is already {tensor.type_name}, and quantizing twice loses quality; start from "
                 "the float model, or pass --allow-requantize"
             )
-    return PlannedTensor(tensor.name, tensor, fitted, request.method, reason, tensor.transposed)
+    # Over a whole row, the search clips the few large weights that a model depends on most.
+    is_grouped = format.granularity == fitted.granularity == "group"
+    method = request.method or ("mse" if is_grouped else "minmax")
+    return PlannedTensor(tensor.name, tensor, fitted, method, reason, tensor.transposed)
 
 
 def nearest_fit(planned: PlannedTensor, format: Format) -> tuple[Format, str | None]:
