@@ -36,7 +36,8 @@ def generate(path):
     links = TensorMap(BILLION)
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in links.model.metadata(context=2048).items():
-        writer.add_key_value(key.format(arch="llama"), value, gguf.GGUFValueType.get_type(value))
+        add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
+        add(key.format(arch="llama"), value)
     pool = student_t(2**22 + 1).astype(np.float16)
     arrays = {
         link.shape: np.resize(pool, link.shape) for link in {x.shape: x for x in links}.values()

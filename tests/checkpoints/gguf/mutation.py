@@ -3,6 +3,11 @@ import random
 EXTREMES = [0, 1, 9, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
 
 
+def rewrite(path, content):
+    path.unlink()  # Truncating a file in place makes some file systems flush it.
+    path.write_bytes(content)
+
+
 def mutations(content, span, count):
     """Seeded copies with a byte changed, a number made extreme, or bytes cut, before `span`."""
     generator = random.Random(0)

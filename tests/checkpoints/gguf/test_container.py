@@ -110,3 +110,9 @@ def test_a_failure_leaves_no_part_behind(tmp_path):
     with pytest.raises(TensorError, match=r"b\.weight"):
         compress(source, tmp_path / "out.gguf", "f16", split_max_tensors=1)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_nan_in_a_tensor_that_is_only_copied(tmp_path):
+    source = write_gguf(tmp_path / "in.gguf", {"a_norm.weight": np.float32([1, np.nan])})
+    with pytest.raises(TensorError, match=r"a_norm\.weight: found NaN at position 1"):
+        compress(source, tmp_path / "out.gguf")

@@ -168,3 +168,25 @@ def test_nan_is_named(llama, name):
     with pytest.raises(TensorError, match=rf"{name}.*5"):
         compress(llama, llama / "out.gguf", "f16")
     assert not (llama / "out.gguf").exists()
+
+
+def test_our_own_file_converts_with_the_tokenizer_that_it_carries(llama, tmp_path):
+    packed, direct, indirect = (tmp_path / n for n in ("a.safetensors", "b.gguf", "c.gguf"))
+    compress(llama, packed, "q8_0", method="minmax")
+    compress(llama, direct, "q8_0", method="minmax")
+    compress(packed, indirect, "f32")
+    expected, found = read_gguf(direct), read_gguf(indirect)
+    assert found.metadata["tokenizer.ggml.tokens"] == expected.metadata["tokenizer.ggml.tokens"]
+    for name, tensor in expected.tensors.items():
+        np.testing.assert_array_equal(found.tensors[name].values(), tensor.values())
+
+
+@pytest.mark.parametrize("preset", ["q2_k", "q3_k_m", "q4_k_m", "q5_k_m", "iq4_xs", "q4_1"])
+def test_llama_cpp_runs_a_preset_as_we_decode_it(tmp_path, preset):
+    save_model(tmp_path, hidden_size=256, intermediate_size=288, num_hidden_layers=1)
+    packed, decoded = tmp_path / "packed.gguf", tmp_path / "decoded.gguf"
+    compress(tmp_path, packed, preset)
+    compress(packed, decoded, "f32")
+    found, expected = (llama_logits(path, "a text")[1] for path in (packed, decoded))
+    # llama.cpp rounds activations to 8 bits before a packed matrix.
+    assert np.abs(found - expected).max() < 0.2 * expected.std()

@@ -6,7 +6,7 @@ import pytest
 from bitwright.checkpoints.gguf import Imatrix, read_gguf, read_imatrix, write_imatrix
 from bitwright.errors import BitwrightError, CheckpointError, TensorError
 from bitwright.pipeline.compression import compress
-from tests.checkpoints.gguf.mutation import mutations
+from tests.checkpoints.gguf.mutation import mutations, rewrite
 from tests.checkpoints.gguf.tiny import MIXED_TEXT, run, write_gguf, write_skeleton
 
 EXPERTS = "blk.0.ffn_up_exps.weight"
@@ -81,7 +81,7 @@ def test_mutated_files_are_sound_or_refused(tmp_path, form):
     original = path.read_bytes() if form == "gguf" else legacy([1, 2, 3, 4])
     refused = 0
     for content in mutations(original, span=len(original), count=1000):
-        path.write_bytes(content)
+        rewrite(path, content)
         try:
             imatrix = read_imatrix(path)
         except BitwrightError as error:

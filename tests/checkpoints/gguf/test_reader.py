@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType as Type
 from bitwright.checkpoints.gguf import read_gguf
 from bitwright.checkpoints.gguf.metadata import encode_string
 from bitwright.errors import CheckpointError
-from tests.checkpoints.gguf.mutation import mutations
+from tests.checkpoints.gguf.mutation import mutations, rewrite
 from tests.checkpoints.gguf.tiny import write_gguf
 
 ROWS = np.arange(128, dtype=np.float32).reshape(2, 64)
@@ -154,7 +154,7 @@ def sample(tmp_path):
 def test_every_truncation_is_refused(sample):
     content = sample.read_bytes()
     for size in range(len(content)):
-        sample.write_bytes(content[:size])
+        rewrite(sample, content[:size])
         with pytest.raises(CheckpointError, match=r"a\.gguf"):
             read_gguf(sample)
 
@@ -164,7 +164,7 @@ def test_mutated_headers_are_read_whole_or_refused(request, is_split):
     path = request.getfixturevalue("parts")[0] if is_split else request.getfixturevalue("sample")
     refused = 0
     for content in mutations(path.read_bytes(), span=280, count=1500):
-        path.write_bytes(content)
+        rewrite(path, content)
         try:
             model = read_gguf(path)
         except CheckpointError as error:

@@ -30,11 +30,7 @@ class GgufContainer:
     def __init__(self, checkpoint: Checkpoint, path: Path, request: Request) -> None:
         preset = as_preset(str(request.format or DEFAULT_PRESET))
         with naming(checkpoint.name):
-            if checkpoint.kind == reader.KIND:
-                metadata = Metadata(checkpoint.metadata)
-                tensors = [PlannedTensor(name, t) for name, t in checkpoint.tensors.items()]
-            else:
-                metadata, tensors = convert(checkpoint)
+            metadata, tensors = convert(checkpoint)
             shapes = {
                 tensor.name: tensor.shape
                 for tensor in tensors

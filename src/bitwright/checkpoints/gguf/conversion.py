@@ -1,7 +1,9 @@
-"""A Hugging Face checkpoint as the metadata and tensors of a GGUF model."""
+"""A checkpoint as the metadata and tensors of a GGUF model."""
 
 import math
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -10,6 +12,7 @@ from gguf import GGUFType, Keys, size_label
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor
+from bitwright.checkpoints.gguf import reader
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS, Unconvertible
 from bitwright.checkpoints.gguf.metadata import Metadata
 from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT, is_quantizable
@@ -18,12 +21,15 @@ from bitwright.checkpoints.gguf.tensor_map import TensorLink, TensorMap
 from bitwright.checkpoints.gguf.tokenizer import tokenizer_metadata
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, TensorError
+from bitwright.quantization.inputs import first_unusable
 
 
 def convert(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
     """Everything but the matrices' formats. No weights are read."""
+    if checkpoint.kind == reader.KIND:
+        return Metadata(checkpoint.metadata), [*map(_copied, checkpoint.tensors.values())]
     try:
-        return _convert(checkpoint)
+        return _from_hugging_face(checkpoint)
     except Unconvertible as error:
         raise CheckpointError(
             f"{error}. Take the GGUF-to-GGUF route: make a float GGUF with llama.cpp's "
@@ -31,7 +37,7 @@ def convert(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
         ) from None
 
 
-def _convert(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
+def _from_hugging_face(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
     links = TensorMap(checkpoint.config)
     model = links.model
     model.require_runnable()
@@ -91,13 +97,22 @@ def _planned(link: TensorLink, source: Tensor) -> PlannedTensor:
         )
 
     def load() -> np.ndarray:
-        with np.errstate(over="ignore"):
-            values = source.values().astype(np.float32, copy=False)
-        if (bad := np.argwhere(~np.isfinite(values))).size:
-            position = tuple(bad[0].tolist())
-            raise TensorError(f"{source.name}: the value at {position} is {values[position]}")
-        return link.to_gguf(values)
+        return link.to_gguf(_finite_values(source).astype(np.float32, copy=False))
 
     # llama.cpp computes with norms, biases and positions in float32 only.
     widened = Tensor(source.name, link.shape, np.dtype(np.float32), 4 * math.prod(link.shape), load)
     return PlannedTensor(link.gguf_name, widened)
+
+
+def _copied(source: Tensor) -> PlannedTensor:
+    """Floats that no encoder will see are checked on their way through."""
+    if source.role == "other" and source.is_float and not source.is_quantized:
+        return PlannedTensor(source.name, replace(source, load=partial(_finite_values, source)))
+    return PlannedTensor(source.name, source)
+
+
+def _finite_values(source: Tensor) -> np.ndarray:
+    values = source.values()
+    if problem := first_unusable(values):
+        raise TensorError(f"{source.name}: found {problem}")
+    return values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gguf import Keys
 
-from bitwright.checkpoints.gguf.tokenizer.vocabulary import Json, json_file
+from bitwright.checkpoints.gguf.tokenizer.vocabulary import Json, json_file, text_file
 
 _SAMPLING = {
     "temperature": (Keys.General.SAMPLING_TEMP, np.float32),
@@ -24,14 +24,12 @@ def read_templates(
 ) -> dict[str, str]:
     """By name. As in transformers, template files come before tokenizer_config.json."""
     others = sorted(folder.glob("additional_chat_templates/*.jinja")) if folder else []
-    contents = {path.stem: path.read_bytes() for path in others}
+    more = {path.name: path.read_bytes() for path in others}
+    templates = {name.removesuffix(".jinja"): text_file(more, name) for name in more}
     if "chat_template.jinja" in files:
-        contents["default"] = files["chat_template.jinja"]
-    if contents:
-        return {
-            name: content.decode("utf-8-sig").replace("\r\n", "\n")
-            for name, content in contents.items()
-        }
+        templates["default"] = text_file(files, "chat_template.jinja")
+    if templates:
+        return templates
     given = settings.get("chat_template") or json_file(files, "chat_template.json").get(
         "chat_template", {}
     )

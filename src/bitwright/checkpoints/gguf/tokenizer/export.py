@@ -25,7 +25,8 @@ def tokenizer_metadata(checkpoint: Checkpoint, size: int) -> Metadata:
     except BitwrightError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-        raise CheckpointError(f"the tokenizer's files are malformed: {error!r}") from None
+        cause = f"{type(error).__name__}: {error}"
+        raise CheckpointError(f"the tokenizer's files are malformed ({cause})") from None
 
 
 def _values(checkpoint: Checkpoint, size: int) -> dict[str, Any]:

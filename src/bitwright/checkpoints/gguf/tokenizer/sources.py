@@ -8,7 +8,7 @@ from gguf import TokenType
 
 from bitwright.checkpoints.gguf.architectures import Unconvertible
 from bitwright.checkpoints.gguf.tokenizer.pre_tokenizers import name_pre_tokenizer, steps_of
-from bitwright.checkpoints.gguf.tokenizer.vocabulary import Json, Vocabulary, json_file
+from bitwright.checkpoints.gguf.tokenizer.vocabulary import Json, Vocabulary, json_file, text_file
 from bitwright.errors import CheckpointError
 
 _SPACE = "▁"
@@ -130,7 +130,7 @@ def _from_merges_txt(files: Mapping[str, bytes], settings: Json, model_type: str
     family = re.sub(r"Tokenizer(Fast)?$", "", settings.get("tokenizer_class") or model_type).lower()
     if family not in _PRE_TOKENIZER_OF_CLASS or settings.get("add_prefix_space"):
         raise Unconvertible("without tokenizer.json, we cannot tell how this tokenizer splits text")
-    lines = files["merges.txt"].decode("utf-8-sig").splitlines()
+    lines = text_file(files, "merges.txt").splitlines()
     merges = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
     if any(merge.count(" ") != 1 for merge in merges):
         raise CheckpointError("merges.txt must have two tokens on each line")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bitwright.checkpoints.side_files import parse_json_object
+from bitwright.errors import CheckpointError
 
 Json = Mapping[str, Any]
 
@@ -31,3 +32,10 @@ class Vocabulary:
 def json_file(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
     """The contents of one of a model's side files; empty if it has none of that name."""
     return parse_json_object(files[name], name) if name in files else {}
+
+
+def text_file(files: Mapping[str, bytes], name: str) -> str:
+    try:
+        return files[name].decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise CheckpointError(f"{name} is not UTF-8 text") from None
