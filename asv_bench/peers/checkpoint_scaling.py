@@ -2,8 +2,8 @@
 
 Usage: python asv_bench/peers/checkpoint_scaling.py [GIGABYTES...]
 
-Each run stands beside the time that it takes to copy its input. The largest checkpoint needs twice
-its size free in the temporary folder.
+The largest checkpoint needs 2.5 times its size free in the temporary folder. Seconds per GB leave
+out the start-up time.
 """
 
 import json
@@ -76,17 +76,15 @@ def main(sizes):
             quantize(*arguments)
             shutil.rmtree(folder, ignore_errors=True)
 
-        print("GB  job              seconds  s/GB  x copy  anonymous MB (target: under 400)")
+        print("GB  job              seconds  s/GB  anonymous MB (target: under 400)")
         for size in sizes:
             generate(model, size)
-            copying, _ = run("cp", "--reflink=never", model / "model.safetensors", scratch / "copy")
-            (scratch / "copy").unlink()
             for job, arguments in jobs.items():
                 seconds, memory = quantize(*arguments)
                 shutil.rmtree(folder, ignore_errors=True)
                 print(
                     f"{size:<3g} {job:<16} {seconds:7.2f} {(seconds - start_up) / size:5.2f} "
-                    f"{seconds / copying:7.2f} {memory:13.0f}"
+                    f"{memory:13.0f}"
                 )
             packed.unlink()
 

@@ -47,6 +47,7 @@ def test_json_alone_and_the_commands_agree(capsys, source, tmp_path):
         (["--method", "best", "--dry-run"], "best"),
         (["--rule", "layers.1"], "PATTERN=FORMAT"),
         (["--imatrix", "i.gguf"], "needs a .gguf output"),
+        (["-f", "Q4_K_M"], "preset Q4_K_M needs a .gguf output"),
         (["-o", "out.npz"], "an output is"),
     ],
 )

@@ -59,6 +59,14 @@ def test_bad_values_name_the_tensor_and_leave_the_old_output(tmp_path, out, valu
     assert set(tmp_path.iterdir()) == {source, out}
 
 
+def test_a_copied_parameter_must_be_finite_but_a_mask_need_not(tmp_path, out):
+    mask = np.triu(np.full((4, 4), -np.inf, np.float32))
+    bw.compress(save_model(tmp_path / "m", {"attn.bias": mask}), out)
+    assert_identical(bw.load(out)["attn.bias"], mask)
+    with pytest.raises(bw.TensorError, match=r"^norm\.weight: found -inf at position 1"):
+        bw.compress(save_model(tmp_path / "m", {"norm.weight": mask[1]}), out)
+
+
 def test_an_input_is_never_replaced(source, tmp_path):
     weights = source / "model.safetensors"
     before = weights.read_bytes()

@@ -1,5 +1,6 @@
 """Which format each tensor gets in a safetensors output."""
 
+import re
 from collections.abc import Callable
 
 from bitwright.checkpoints.container import PlannedTensor, Request
@@ -68,6 +69,7 @@ def nearest_fit(planned: PlannedTensor, format: Format) -> tuple[Format, str | N
 
 def refuse_gguf_options(request: Request) -> None:
     options = {
+        f"the preset {request.format}": re.fullmatch(r"q\d_k_[sml]", str(request.format).lower()),
         "--imatrix": request.imatrix,
         "--tensor-type": request.tensor_types,
         "--split-max-size": request.split_max_size,

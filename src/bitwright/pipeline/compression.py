@@ -16,7 +16,7 @@ from bitwright.checkpoints.side_files import with_folder
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
-from bitwright.pipeline.encoding import Encoder, encode, in_row_order
+from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization import ErrorStats
@@ -97,15 +97,12 @@ def write_output(
     counter = WeightCounter(sum(planned.source.size for planned in container.tensors), progress)
 
     def encoded(planned: PlannedTensor) -> Iterator[Slab]:
-        if planned.format is None:
-            stored = planned.source.stored_parts()
-            if planned.transposed and not planned.source.is_quantized:
-                stored = {"data": planned.weights()}
-            counter.advance(planned.source.size)
-            yield stored
-            return
-        errors[planned.name] = ErrorStats()
         with naming(planned.source.name):
+            if planned.format is None:
+                yield copied(planned)
+                counter.advance(planned.source.size)
+                return
+            errors[planned.name] = ErrorStats()
             for slab, error in encoder(planned):
                 errors[planned.name] += error
                 counter.advance(error.num_samples)

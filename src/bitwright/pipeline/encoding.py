@@ -7,7 +7,7 @@ import numpy as np
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import FormatError
-from bitwright.quantization import ErrorStats, QuantizedTensor, compare, quantize_slabs
+from bitwright.quantization import ErrorStats, QuantizedTensor, compare, measure, quantize_slabs
 
 Slabs = Iterable[tuple[Slab, ErrorStats]]
 #: Encodes `planned.weights()` in `planned.format`, with rows in the source's order.
@@ -39,6 +39,18 @@ def ready_slabs(planned: PlannedTensor, quantized: QuantizedTensor) -> Slabs:
             f"not {quantized.format} of shape {quantized.shape}"
         )
     return [(dict(quantized.parts), compare(planned.weights(), quantized))]
+
+
+def copied(planned: PlannedTensor) -> Slab:
+    """The bytes of a tensor that passes through."""
+    source = planned.source
+    if source.is_quantized:
+        return source.stored_parts()
+    # Parameters must be finite, but a buffer such as an attention mask need not be.
+    is_vector = len(source.shape) == 1 and source.name.endswith(("bias", "gamma", "beta"))
+    if source.is_float and (source.role != "other" or source.name.endswith("weight") or is_vector):
+        measure(source.values(), "f32")
+    return {"data": planned.weights()}
 
 
 def in_row_order(slabs: Iterable[Slab], row_order: np.ndarray) -> Iterator[Slab]:

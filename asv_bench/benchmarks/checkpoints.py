@@ -1,0 +1,39 @@
+"""Whole checkpoints: starting the command, reading headers, and each container's write."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+import bitwright as bw
+
+
+class Checkpoints:
+    params = ("out.safetensors", "folder")
+    param_names = ("output",)
+
+    def setup(self, output):
+        self.model = Path(tempfile.mkdtemp())
+        weights = np.random.default_rng(0).standard_t(5, (512, 1024)).astype(ml_dtypes.bfloat16)
+        tensors = {f"layers.{number}.up_proj.weight": weights for number in range(128)}
+        save_file(tensors, self.model / "model.safetensors")
+        (self.model / "config.json").write_text(json.dumps({"model_type": "generated"}))
+        self.time_compress(output)  # compiles the kernels
+
+    def teardown(self, output):
+        shutil.rmtree(self.model)
+
+    def time_compress(self, output):
+        with tempfile.TemporaryDirectory() as folder:
+            bw.compress(self.model, Path(folder, output))
+
+    def time_dry_run(self, output):
+        bw.compress(self.model, self.model / output, dry_run=True)
+
+
+def timeraw_import_the_command_line_and_pipeline():
+    return "import bitwright.cli, bitwright.pipeline"
