@@ -32,8 +32,9 @@ def quantize(
 ) -> QuantizedTensor:
     """Store `weights`, shaped (out, in), in `format`. Groups run along a row.
 
-    `method` is `minmax` or `mse`. The default is `mse` for K and IQ types or when `importance`,
-    one weight per input column, is given, and otherwise `minmax`.
+    `method` is `minmax`, `mse`, `percentile` (with the option `percentile=99.99`) or `entropy`.
+    The default is `mse` for K and IQ types or when `importance`, one weight per input column, is
+    given, and otherwise `minmax`, whose option `clip=(low, high)` sets the range of a lone scale.
     """
     array, format = as_floats(weights), as_format(format)
     format.parts(array.shape)

@@ -1,0 +1,95 @@
+"""The calibrator that keeps a stream's most extreme values, and so knows its percentiles."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from bitwright.errors import BitwrightError
+from bitwright.quantization.calibrators.histogram import HistogramCalibrator
+from bitwright.quantization.clipping import DEFAULT_PERCENTILE
+from bitwright.quantization.percentiles import interpolate, neighbouring_ranks
+
+_MOST_ARRAYS = 1024
+
+
+class PercentileCalibrator(HistogramCalibrator):
+    """Clips at `numpy.percentile` of all values seen, from the `capacity` highest and lowest.
+
+    Once more than that lie beyond the percentile, `is_exact` turns false and the histogram
+    answers, to within 0.8%.
+    """
+
+    def __init__(self, percentile: float = DEFAULT_PERCENTILE, capacity: int = 1 << 18) -> None:
+        super().__init__("percentile", percentile)
+        if capacity < 1:
+            raise BitwrightError(f"capacity must be at least 1, not {capacity}")
+        self.capacity = capacity
+        self._tails = _Tail(1, capacity), _Tail(-1, capacity)
+
+    @property
+    def is_exact(self) -> bool:
+        (rank, _), _ = neighbouring_ranks(self.count, [self.percentile])
+        return min(self.count - rank + 1, self.count) <= self.capacity
+
+    def _take_in(self, matrix: np.ndarray) -> tuple[bool, float, float]:
+        finite, low, high = super()._take_in(matrix)
+        if finite:
+            for tail in self._tails:
+                tail.add(matrix)
+        return finite, low, high
+
+    def _merge(self, other: Self) -> None:
+        if other.capacity != self.capacity:
+            raise BitwrightError(f"cannot merge capacity {other.capacity} into {self.capacity}")
+        super()._merge(other)
+        for ours, theirs in zip(self._tails, other._tails, strict=True):
+            ours.add(theirs.sign * theirs.outermost()[None])
+
+    def _percentiles(self, percents: list[float], magnitudes: bool) -> np.ndarray:
+        if not self.is_exact:
+            return super()._percentiles(percents, magnitudes)
+        highest, lowest = (tail.outermost() for tail in self._tails)
+        if magnitudes:  # Each value is positive in one tail at most.
+            highest = np.sort(np.concatenate([highest, lowest]).clip(0))[::-1]
+        ranks, fractions = neighbouring_ranks(self.count, percents)
+        from_top = [self.count - 1 - rank for rank in ranks]
+        ranked = [
+            highest[depth] if magnitudes or depth < rank else -lowest[rank]
+            for rank, depth in zip(ranks, from_top, strict=True)
+        ]
+        return interpolate(np.array(ranked), fractions)
+
+
+class _Tail:
+    """The `capacity` largest of `sign` · x: a value no higher than `floor` cannot be among them."""
+
+    def __init__(self, sign: int, capacity: int) -> None:
+        self.sign, self._capacity, self._floor = sign, capacity, -math.inf
+        self._kept, self._size = [np.empty(0, np.float32)], 0
+
+    def add(self, matrix: np.ndarray) -> None:
+        from bitwright.kernels.pieces import cut
+        from bitwright.kernels.selection import bracket
+
+        # Piece by piece, so that a large first batch is not copied whole before there is a floor.
+        for band in cut(matrix.shape):
+            low, high = sorted([self.sign * self._floor, self.sign * math.inf])
+            for piece in bracket(band.of(matrix), low, high):
+                self._kept.append(self.sign * piece.between.astype(np.float32))
+                self._size += piece.between.size
+            if self._size >= 2 * self._capacity or len(self._kept) > _MOST_ARRAYS:
+                self._compact()
+
+    def outermost(self) -> np.ndarray:
+        """In falling order."""
+        self._compact()
+        return np.sort(self._kept[0])[::-1]
+
+    def _compact(self) -> None:
+        values = np.concatenate(self._kept)
+        if values.size >= self._capacity:
+            values.partition(-self._capacity)
+            values = values[-self._capacity :].copy()
+            self._floor = float(values[0])
+        self._kept, self._size = [values], values.size
