@@ -4,9 +4,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bitwright.analysis.benchmark import BenchmarkResult as BenchmarkResult
+    from bitwright.analysis.benchmark import BenchmarkSuite as BenchmarkSuite
+    from bitwright.analysis.benchmark import accuracy_retention as accuracy_retention
+    from bitwright.analysis.benchmark import (
+        compare_bit_width_degradation as compare_bit_width_degradation,
+    )
+    from bitwright.analysis.benchmark import run_benchmark as run_benchmark
+    from bitwright.analysis.benchmark import run_full_benchmark_suite as run_full_benchmark_suite
+    from bitwright.analysis.diagnostics import error_bound as error_bound
+    from bitwright.analysis.diagnostics import outlier_impact as outlier_impact
+    from bitwright.analysis.diagnostics import scale_sensitivity as scale_sensitivity
+    from bitwright.analysis.distributions import Distribution as Distribution
+    from bitwright.analysis.distributions import describe as describe
     from bitwright.analysis.formats import analyze as analyze
+    from bitwright.analysis.generators import generate_gaussian_weights as generate_gaussian_weights
+    from bitwright.analysis.generators import (
+        generate_multi_channel_weights as generate_multi_channel_weights,
+    )
+    from bitwright.analysis.generators import generate_uniform_weights as generate_uniform_weights
+    from bitwright.analysis.generators import (
+        generate_weights_with_outliers as generate_weights_with_outliers,
+    )
     from bitwright.analysis.inspection import inspect as inspect
     from bitwright.analysis.report import Report as Report
+    from bitwright.analysis.tradeoffs import gaussian_bound_db as gaussian_bound_db
+    from bitwright.analysis.tradeoffs import ideal_sqnr_db as ideal_sqnr_db
+    from bitwright.analysis.tradeoffs import pareto_front as pareto_front
     from bitwright.checkpoints.loading import load as load
     from bitwright.errors import BitwrightError as BitwrightError
     from bitwright.errors import CheckpointError as CheckpointError
@@ -21,14 +45,40 @@ if TYPE_CHECKING:
     from bitwright.quantization import compare as compare
     from bitwright.quantization import measure as measure
     from bitwright.quantization import quantize as quantize
+    from bitwright.quantization.calibrators import HistogramCalibrator as HistogramCalibrator
+    from bitwright.quantization.calibrators import MinMaxCalibrator as MinMaxCalibrator
+    from bitwright.quantization.calibrators import (
+        MovingAverageCalibrator as MovingAverageCalibrator,
+    )
+    from bitwright.quantization.calibrators import PercentileCalibrator as PercentileCalibrator
+    from bitwright.quantization.calibrators import QuantizationParameters as QuantizationParameters
+    from bitwright.quantization.calibrators import fake_quantize as fake_quantize
+    from bitwright.quantization.percentiles import percentile as percentile
     from bitwright.threads import get_threads as get_threads
     from bitwright.threads import set_threads as set_threads
 
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
+    "analysis.benchmark": [
+        "BenchmarkResult",
+        "BenchmarkSuite",
+        "accuracy_retention",
+        "compare_bit_width_degradation",
+        "run_benchmark",
+        "run_full_benchmark_suite",
+    ],
+    "analysis.diagnostics": ["error_bound", "outlier_impact", "scale_sensitivity"],
+    "analysis.distributions": ["Distribution", "describe"],
     "analysis.formats": ["analyze"],
+    "analysis.generators": [
+        "generate_gaussian_weights",
+        "generate_multi_channel_weights",
+        "generate_uniform_weights",
+        "generate_weights_with_outliers",
+    ],
     "analysis.inspection": ["inspect"],
     "analysis.report": ["Report"],
+    "analysis.tradeoffs": ["gaussian_bound_db", "ideal_sqnr_db", "pareto_front"],
     "checkpoints.loading": ["load"],
     "errors": ["BitwrightError", "CheckpointError", "FormatError", "TensorError"],
     "formats": ["Format"],
@@ -41,6 +91,15 @@ _EXPORTS = {
         "measure",
         "quantize",
     ],
+    "quantization.calibrators": [
+        "HistogramCalibrator",
+        "MinMaxCalibrator",
+        "MovingAverageCalibrator",
+        "PercentileCalibrator",
+        "QuantizationParameters",
+        "fake_quantize",
+    ],
+    "quantization.percentiles": ["percentile"],
     "threads": ["get_threads", "set_threads"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from bitwright.cli.analyze import analyze
+from bitwright.cli.bench import bench
 from bitwright.cli.inspect import inspect
 from bitwright.cli.quantize import quantize
 from bitwright.errors import BitwrightError
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.command()(quantize)
 app.command()(inspect)
 app.command()(analyze)
+app.command()(bench)
 
 
 def _print_version(asked: bool) -> None:
