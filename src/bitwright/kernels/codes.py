@@ -21,6 +21,7 @@ from bitwright.kernels.simd import (
     Pointer,
     Vector,
     clamp,
+    has_float16,
     inline,
     load,
     lookup,
@@ -35,6 +36,8 @@ MANTISSA_BITS = 23
 EXPONENT_MASK = 0x7F800000
 _SIGN_MASK = -0x80000000
 _BIAS = 127
+# For processors that cannot convert float16. Overflow saturates to the code of infinity.
+_SOFT_F16 = Minifloat("f16", 5, 10, 65536.0, F16.dtype)
 
 
 class Levels(NamedTuple):
@@ -101,6 +104,8 @@ def code_of(grid: Grid | ScaleType, number: Vector, levels: Levels | None = None
             return binade + steps | bits >> 31 & 1 << grid.bits - 1
         case PowersOfTwo():
             return (bits & EXPONENT_MASK) >> MANTISSA_BITS
+    if grid == F16 and not has_float16():
+        return code_of(_SOFT_F16, number)
     if grid == F16:
         return number.astype(np.float16).view(np.uint16).astype(np.int32)
     if grid == BF16:
@@ -121,6 +126,9 @@ def value_of(grid: Grid | ScaleType, code: Vector, levels: Levels | None = None)
             return _minifloat_value(grid, code)
         case PowersOfTwo():
             return maximum(code << MANTISSA_BITS, 1 << MANTISSA_BITS - 1).view(np.float32)
+    if grid == F16 and not has_float16():
+        value = value_of(_SOFT_F16, code)
+        return where(abs(value) < _SOFT_F16.high, value, np.inf)
     if grid == F16:
         return code.astype(np.uint16).view(np.float16).astype(np.float32)
     return (code << 16 if grid == BF16 else code).view(np.float32)

@@ -129,12 +129,19 @@ def _scale_code(format: Format, scale: Vector) -> Vector:
     kind = format.scale_type
     if isinstance(kind, Minifloat):
         scale = maximum(scale, 2.0 ** (1 - kind.bias))
-    elif format.super_scale == "span":
-        scale = where(scale > 0, maximum(scale, 1), 0)
     elif isinstance(kind, Float) and _has_positive_scales(format):
-        smallest = 2.0**-24 if kind == F16 else _SMALLEST_NORMAL
-        scale = where(abs(scale) < smallest, smallest, scale)
+        scale = where(abs(scale) < _smallest(kind), _smallest(kind), scale)
+    elif format.super_scale == "span" or format.offset == "minimum":
+        scale = _kept_from_zero(kind, scale)  # or the group would be erased, or flattened
     return code_of(kind, scale)
+
+
+def _smallest(kind: ScaleType) -> float:
+    return 1 if isinstance(kind, Integers) else 2.0**-24 if kind == F16 else _SMALLEST_NORMAL
+
+
+def _kept_from_zero(kind: ScaleType, scale: Vector) -> Vector:
+    return where((scale != 0) & (abs(scale) < _smallest(kind)), _smallest(kind), scale)
 
 
 def _block_super_scale(format: Format, scales: Vector) -> Vector:
@@ -143,7 +150,7 @@ def _block_super_scale(format: Format, scales: Vector) -> Vector:
     extreme = butterfly(scales, maximum, span)
     if kind.low < 0:
         extreme = signed_extreme(butterfly(scales, minimum, span), extreme)
-    return value_of(F16, code_of(F16, extreme / (kind.low or kind.high)))
+    return value_of(F16, code_of(F16, _kept_from_zero(F16, extreme / (kind.low or kind.high))))
 
 
 @inline

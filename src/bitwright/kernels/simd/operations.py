@@ -218,7 +218,17 @@ def any_lane(condition: Vector) -> Any:
 
 def has_wide_registers() -> bool:
     """Whether one register holds a whole vector."""
-    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+    return "+avx512f" in _target()[2]
+
+
+def has_float16() -> bool:
+    """Whether the processor converts float16, as all do but x86 without F16C."""
+    triple, _, features = _target()
+    return "+f16c" in features or not triple.startswith("x86")
+
+
+def _target() -> tuple[str, str, str]:
+    return cpu_target.target_context.codegen().magic_tuple()
 
 
 @inline
