@@ -37,6 +37,11 @@ if TYPE_CHECKING:
     from bitwright.errors import FormatError as FormatError
     from bitwright.errors import TensorError as TensorError
     from bitwright.formats import Format as Format
+    from bitwright.models.activations import measure_activations as measure_activations
+    from bitwright.models.config import CalibrationConfig as CalibrationConfig
+    from bitwright.models.evaluation import evaluate as evaluate
+    from bitwright.models.hooks import collect_stats as collect_stats
+    from bitwright.models.layer_stats import LayerStats as LayerStats
     from bitwright.pipeline import CompressionReport as CompressionReport
     from bitwright.pipeline import compress as compress
     from bitwright.quantization import ActivationStats as ActivationStats
@@ -82,6 +87,11 @@ _EXPORTS = {
     "checkpoints.loading": ["load"],
     "errors": ["BitwrightError", "CheckpointError", "FormatError", "TensorError"],
     "formats": ["Format"],
+    "models.activations": ["measure_activations"],
+    "models.config": ["CalibrationConfig"],
+    "models.evaluation": ["evaluate"],
+    "models.hooks": ["collect_stats"],
+    "models.layer_stats": ["LayerStats"],
     "pipeline": ["CompressionReport", "compress"],
     "quantization": [
         "ActivationStats",

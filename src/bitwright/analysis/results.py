@@ -23,6 +23,8 @@ class TensorResult:
     error: ErrorStats | None = None
     #: Why it did not get the format that was asked for.
     fallback: str | None = None
+    #: If it was calibrated: the relative error that rounding adds to the layer's outputs.
+    output_error: float | None = None
 
     @staticmethod
     def of(planned: PlannedTensor, error: ErrorStats | None) -> "TensorResult":
@@ -47,6 +49,7 @@ class TensorResult:
             "nbytes": self.nbytes,
             "bits_per_weight": self.bits_per_weight,
             "fallback": self.fallback,
+            **({} if self.output_error is None else {"output_error": self.output_error}),
             **(self.error.to_dict() if self.error else {}),
         }
 
@@ -103,6 +106,7 @@ class FormatResult:
 
 
 def tensor_table(heading: str, tensors: Iterable[TensorResult]) -> Table:
+    tensors = list(tensors)
     rows = [
         (
             tensor.name,
@@ -111,7 +115,10 @@ def tensor_table(heading: str, tensors: Iterable[TensorResult]) -> Table:
             size_text(tensor.nbytes),
             f"{tensor.bits_per_weight:.2f}",
             f"{tensor.error.sqnr_db:.2f}" if tensor.error else "",
+            "" if tensor.output_error is None else f"{tensor.output_error:.2%}",
         )
         for tensor in tensors
     ]
-    return Table((heading, "shape", "format", "size", "bits/weight", "SQNR dB"), rows, "lllrrr")
+    headings = heading, "shape", "format", "size", "bits/weight", "SQNR dB", "output error"
+    shown = None if any(tensor.output_error is not None for tensor in tensors) else -1
+    return Table(headings[:shown], [row[:shown] for row in rows], "lllrrrr"[:shown])

@@ -8,6 +8,8 @@ import typer
 
 from bitwright.cli.analyze import analyze
 from bitwright.cli.bench import bench
+from bitwright.cli.calibration import CalibratingCommand
+from bitwright.cli.evaluate import evaluate
 from bitwright.cli.inspect import inspect
 from bitwright.cli.quantize import quantize
 from bitwright.errors import BitwrightError
@@ -19,7 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(quantize)
+app.command(cls=CalibratingCommand)(quantize)
+app.command("eval")(evaluate)
 app.command()(inspect)
 app.command()(analyze)
 app.command()(bench)

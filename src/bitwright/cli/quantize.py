@@ -6,6 +6,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from bitwright.cli.calibration import (
+    CalibrateOption,
+    DeviceOption,
+    SamplesOption,
+    SeedOption,
+    SequenceLengthOption,
+    calibration_request,
+)
 from bitwright.cli.common import (
     JsonOption,
     MethodOption,
@@ -64,6 +72,11 @@ def quantize(
     keep_split: Annotated[
         bool, Option("--keep-split", help="GGUF: split as the input is.")
     ] = False,
+    calibrate: CalibrateOption = None,
+    samples: SamplesOption = None,
+    sequence_length: SequenceLengthOption = None,
+    seed: SeedOption = None,
+    device: DeviceOption = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the exact size, and write nothing.")
     ] = False,
@@ -93,6 +106,8 @@ def quantize(
             split_max_size=parse_size(split_max_size) if split_max_size else None,
             split_max_tensors=split_max_tensors,
             keep_split=keep_split,
+            calibrate=calibration_request(calibrate, samples, sequence_length, seed),
+            device=device,
             dry_run=dry_run,
             progress=progress,
         )

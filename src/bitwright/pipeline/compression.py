@@ -1,8 +1,11 @@
 """From a model to an output: plan, encode, write, report."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from bitwright.analysis.progress import Progress, WeightCounter
 from bitwright.analysis.results import TensorResult
@@ -16,10 +19,13 @@ from bitwright.checkpoints.side_files import with_folder
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
+from bitwright.models import require_extra
+from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
+from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
-from bitwright.quantization import ErrorStats
+from bitwright.quantization import ActivationStats, ErrorStats
 from bitwright.quantization.methods import METHODS
 
 # Anything else names a folder, since models have names such as "Llama-3.2".
@@ -42,6 +48,9 @@ def compress(
     split_max_size: int | None = None,
     split_max_tensors: int | None = None,
     keep_split: bool = False,
+    calibrate: Any = None,
+    stats: Mapping[str, ActivationStats] | None = None,
+    device: str | None = None,
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> CompressionReport:
@@ -49,7 +58,18 @@ def compress(
 
     `rules` maps name patterns to formats, or to "keep". With `dry_run` nothing is encoded or
     written, and the report has the exact size. docs/command-line.md describes the other options.
+    `calibrate` is True, a data set, a `CalibrationConfig` or a dict of some of its fields; `stats`
+    are from `collect_stats`. See docs/calibration.md.
     """
+    is_calibrated = calibrate is not None and calibrate is not False
+    if is_calibrated + (stats is not None) + bool(imatrix) > 1:
+        raise FormatError("give only one of --calibrate, --imatrix and stats")
+    if is_calibrated or stats is not None:
+        if method not in (None, "gptq"):
+            raise FormatError(f"calibration chooses codes by gptq, and cannot use {method!r}")
+        method = "mse"  # for the tensors that have no inputs to measure
+    elif method == "gptq":
+        raise FormatError("the method gptq needs --calibrate, or stats")
     with with_folder(open_checkpoint(model)) as checkpoint:
         request = Request(
             format,
@@ -65,9 +85,16 @@ def compress(
             split_max_tensors=split_max_tensors,
             keep_split=keep_split,
         )
-        container = plan_output(checkpoint, Path(output).expanduser(), request)
+        path = Path(output).expanduser()
+        container = plan_output(checkpoint, path, request)
         if dry_run:
             return _report(checkpoint, container, {}, [], 0.0)
+        if is_calibrated:
+            return write_calibrated(checkpoint, container, path, calibrate, device, progress)
+        if stats is not None:
+            encoder = StatsEncoder(stats, container.tensors)
+            report = write_output(checkpoint, container, encoder, progress)
+            return _with_outcomes(report, map(encoder.outcome, container.tensors))
         return write_output(checkpoint, container, progress=progress)
 
 
@@ -114,6 +141,54 @@ def write_output(
 
     paths = container.write(slabs_of)
     return _report(checkpoint, container, errors, paths, time.perf_counter() - started)
+
+
+def write_calibrated(
+    checkpoint: Checkpoint,
+    container: Container,
+    path: Path,
+    calibrate: Any = True,
+    device: str | None = None,
+    progress: Progress | None = None,
+    recipe: Recipe = DEFAULT_RECIPE,
+) -> CompressionReport:
+    require_extra()
+    require_writable(container)
+    started = time.perf_counter()
+    from bitwright.models.calibration import Calibration
+    from bitwright.models.streamed import StreamedModel
+    from bitwright.models.tokens import settle
+    from bitwright.pipeline.calibrated import CalibratedEncoder
+
+    model = StreamedModel(checkpoint, device)
+    config, notes = settle(model, calibrate)
+    if not any(map(takes_feedback, container.tensors)):
+        raise FormatError(f"{container.format_name} leaves nothing to calibrate")
+    job = repr([(planned.source.name, planned.format) for planned in container.tensors])
+    with Calibration.start(model, config, path, job, recipe, progress) as calibration:
+        encoder = CalibratedEncoder(calibration, container.tensors)
+        encoder.solve()
+        report = write_output(checkpoint, container, encoder)
+        report = _with_outcomes(report, map(encoder.outcome, container.tensors))
+    seconds = time.perf_counter() - started
+    return replace(report, seconds=seconds, calibration=config, notes=tuple(notes))
+
+
+def require_writable(container: Container) -> None:
+    """Begin to write and give up, so that a bad output path is refused before long work."""
+
+    class Begun(Exception):
+        pass
+
+    def give_up(_: PlannedTensor) -> Iterator[Slab]:
+        raise Begun
+
+    with suppress(Begun):
+        container.write(give_up)
+
+
+def _with_outcomes(report: CompressionReport, outcomes: Iterable[Outcome]) -> CompressionReport:
+    return replace(report, tensors=tuple(map(Outcome.added_to, outcomes, report.tensors)))
 
 
 def _report(

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.inspection import format_table
 from bitwright.analysis.results import FormatResult, tensor_table
+from bitwright.models.config import CalibrationConfig
 from bitwright.sizes import size_text
 
 
@@ -22,6 +23,9 @@ class CompressionReport(Displayed, FormatResult):
     #: Empty after a dry run.
     paths: tuple[Path, ...]
     seconds: float
+    #: What the model was calibrated on, if it was, and what the user should know about that.
+    calibration: CalibrationConfig | None = None
+    notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -30,6 +34,7 @@ class CompressionReport(Displayed, FormatResult):
             "source_nbytes": self.source_nbytes,
             "file_nbytes": self.file_nbytes,
             "seconds": self.seconds,
+            **self._calibration_dict(),
             **FormatResult.to_dict(self),
         }
 
@@ -39,7 +44,16 @@ class CompressionReport(Displayed, FormatResult):
             yield self._fallback_table()
         if worst := self.worst():
             yield tensor_table("worst tensors", worst)
+        if config := self.calibration:
+            shape = f"{config.num_samples} × {config.sequence_length}"
+            yield "; ".join([f"Calibrated on {shape} tokens of {config.source}", *self.notes])
         yield self._summary()
+
+    def _calibration_dict(self) -> dict[str, Any]:
+        if not (config := self.calibration):
+            return {}
+        fields = replace(config, dataset=config.source).to_dict()
+        return {"calibration": {**fields, "notes": list(self.notes)}}
 
     def _fallback_table(self) -> Table:
         names = defaultdict(list)

@@ -1,0 +1,159 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import bitwright as bw
+from tests.checkpoints.gguf import tiny
+from tests.peers import require_module
+from tests.toy_models import run_command
+
+torch, transformers = require_module("torch"), require_module("transformers")
+
+from bitwright.checkpoints.opening import open_checkpoint  # noqa: E402
+from bitwright.models import two_streams, workspace  # noqa: E402
+from bitwright.models.calibration import Calibration  # noqa: E402
+from bitwright.models.recipe import DEFAULT_RECIPE  # noqa: E402
+from bitwright.models.streamed import StreamedModel  # noqa: E402
+
+
+@pytest.fixture
+def config(text):
+    return bw.CalibrationConfig(30, 64, text, batch_size=8)
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "format"),
+    [
+        ("llama", "q.gguf", "q4_0"),
+        ("gpt2", "q.gguf", "q4_0"),
+        ("gpt2", "q.safetensors", "int4-g32-asym-bf16"),
+        ("llama", "folder", "int4-g32"),
+    ],
+)
+def test_calibration_loses_less_in_the_same_bytes(
+    request, tmp_path, text, config, model, name, format
+):
+    model, outputs = request.getfixturevalue(model), [tmp_path / name, tmp_path / f"plain-{name}"]
+    calibrated = bw.compress(model, outputs[0], format, calibrate=config)
+    plain = bw.compress(model, outputs[1], format, method="mse")
+    assert calibrated.file_nbytes == plain.file_nbytes
+    assert not list(tmp_path.glob(".*"))
+    better, worse = bw.evaluate(model, outputs, text, sequence_length=64).results
+    assert better.kl_divergence.value < 0.8 * worse.kl_divergence.value
+    errors = [t.output_error for t in calibrated.tensors if t.output_error is not None]
+    assert len(errors) >= 9
+    assert 0 < min(errors) <= max(errors) < 0.3
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_each_group_sees_the_changed_models_inputs(request, tmp_path, name):
+    folder = request.getfixturevalue(name)
+    ids = np.random.default_rng(0).integers(0, 600, (9, 64))
+    config = bw.CalibrationConfig(9, 64, ids, batch_size=4)
+    recipe = replace(DEFAULT_RECIPE, weigh_tokens=False, backward_tokens=0)
+    model, groups = StreamedModel(open_checkpoint(folder), exact=True), []
+
+    def shrink(group):
+        groups.append(group)
+        return {name: 0.8 * weights for name, weights in group.weights.items()}
+
+    with Calibration.start(model, config, tmp_path / "out", "shrink", recipe) as calibration:
+        calibration.replace_layers(model.checkpoint.tensors, shrink, {})
+    changed = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    for group in groups:
+        for name in group.weights:
+            changed.get_parameter(name).mul_(0.8)
+    expected = bw.collect_stats(changed, [torch.tensor(ids)])
+    for group in groups:
+        gram = expected[next(iter(group.weights))].gram
+        np.testing.assert_allclose(group.gram, gram, atol=1e-4 * gram.max())
+    assert all(np.array_equal(groups[0].targets[n], w) for n, w in groups[0].weights.items())
+    assert not any(np.allclose(groups[1].targets[n], w) for n, w in groups[1].weights.items())
+
+
+@pytest.mark.parametrize("reports", [2, 6, 7])
+def test_an_interrupted_run_resumes_to_the_same_bytes(
+    llama, tmp_path, config, monkeypatch, reports
+):
+    bw.compress(llama, tmp_path / "whole.gguf", "q4_0", calibrate=config)
+    monkeypatch.setattr(two_streams, "SECONDS_BETWEEN_SNAPSHOTS", 0)
+    monkeypatch.setattr(workspace, "LARGEST_IN_MEMORY", 0)
+    seen, blocks, replace_block = [], [], two_streams.TwoStreams._replace_block
+
+    def interrupt(done, total):
+        seen.append(done / total)
+        if len(seen) == reports:
+            raise KeyboardInterrupt
+
+    def counted(self, index):
+        blocks.append(index)
+        replace_block(self, index)
+
+    monkeypatch.setattr(two_streams.TwoStreams, "_replace_block", counted)
+    out = tmp_path / "resumed.gguf"
+    with pytest.raises(KeyboardInterrupt):
+        bw.compress(llama, out, "q4_0", calibrate=config, progress=interrupt)
+    assert not out.exists()
+    bw.compress(llama, out, "q4_0", calibrate=config, progress=interrupt)
+    assert out.read_bytes() == (tmp_path / "whole.gguf").read_bytes()
+    assert blocks == [0, 1]
+    assert seen[-1] == 1
+
+
+def edited(tmp_path, edit):
+    folder = tiny.save_model(tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    edit(tensors["model.layers.1.mlp.up_proj.weight"])
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def test_pruned_weights_stay_zero(tmp_path, config):
+    folder = edited(tmp_path, lambda weights: weights[:, ::2].fill(0))
+    bw.compress(folder, tmp_path / "q.safetensors", "q4_0", calibrate=config)
+    stored = bw.load(tmp_path / "q.safetensors")["model.layers.1.mlp.up_proj.weight"].dequantize()
+    assert not stored[:, ::2].any()
+
+
+def test_nan_is_named_and_leaves_nothing(tmp_path, config):
+    folder = edited(tmp_path, lambda weights: weights[3, 5:6].fill(np.nan))
+    with pytest.raises(bw.TensorError, match=r"layers\.1\.mlp\.up_proj.*\(3, 5\)"):
+        bw.compress(folder, tmp_path / "q.gguf", calibrate=config)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_bad_output_is_refused_before_the_model_runs(llama):
+    with pytest.raises(FileExistsError):
+        bw.compress(llama, llama, calibrate=True, progress=lambda *_: pytest.fail("it ran"))
+
+
+def test_the_command_samples_by_default_and_reports_each_layer(capsys, llama, tmp_path):
+    command = "quantize", llama, "-o", tmp_path / "q.gguf", "--samples", 2, "--sequence-length", 16
+    status, out, _ = run_command(capsys, *command, "--calibrate", "--json")
+    report = json.loads(out)
+    assert (status, report["calibration"]["dataset"]) == (0, "self")
+    query = next(t for t in report["tensors"] if t["name"] == "blk.0.attn_q.weight")
+    assert query["output_error"] > 0
+    assert "only 32 tokens for 64 inputs" in query["fallback"]
+    _, out, _ = run_command(capsys, *command, "--seed", 3, "--calibrate")
+    assert "Calibrated on 2 × 16 tokens of self" in out
+    assert "output error" in out
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--calibrate", "absent.txt"], "absent.txt"),
+        (["--samples", 3], "need --calibrate"),
+        (["--method", "gptq"], "needs --calibrate"),
+        (["--calibrate", "--method", "minmax"], "cannot use 'minmax'"),
+        (["--calibrate", "-f", "f16"], "nothing to calibrate"),
+    ],
+)
+def test_a_bad_request_is_one_line(capsys, llama, tmp_path, options, cause):
+    status, _, errors = run_command(capsys, "quantize", llama, "-o", tmp_path / "q.gguf", *options)
+    assert (status, errors.count("\n")) == (1, 1)
+    assert cause in errors

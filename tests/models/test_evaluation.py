@@ -1,0 +1,56 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+import bitwright as bw
+from bitwright.models.scores import Estimate
+from tests.checkpoints.gguf import tiny
+from tests.peers import require_module
+from tests.toy_models import run_command
+
+require_module("transformers")
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_agrees_with_llama_perplexity_on_llama_quantizes_file(request, tmp_path, text, name):
+    model = request.getfixturevalue(name)
+    exact, rounded, base = (tmp_path / file for file in ("f32.gguf", "q.gguf", "base.kld"))
+    bw.compress(model, exact, "f32")
+    tiny.run("llama-quantize", exact, rounded, "q4_0", 1)
+    shared = "-c", 256, "-t", 1, "--kl-divergence-base", base
+    tiny.run("llama-perplexity", "-m", exact, "-f", text, "--no-escape", "--chunks", 4, *shared)
+    # It may exit before its log is all written, so read the last row of running totals.
+    runs = (
+        tiny.run("llama-perplexity", "-m", rounded, *shared, "--kl-divergence") for _ in range(9)
+    )
+    row = r"^ +(\d) +(\S+) ± +\S+ +\S+ ± +\S+ +(\S+) ±"
+    rows = next(filter(None, (re.findall(row, done.stdout, re.M) for done in runs)))
+    count, perplexity, divergence = map(float, rows[-1])
+    ours, lossless = bw.evaluate(model, [rounded, exact], text, sequences=int(count)).results
+    assert ours.kl_divergence.value == pytest.approx(divergence, rel=0.05)
+    assert ours.perplexity.value == pytest.approx(perplexity, rel=0.02)
+    assert (lossless.kl_divergence.value, lossless.top_token_agreement.value) == (0, 1)
+
+
+def test_intervals_cover_the_mean_as_often_as_they_should():
+    values = np.random.default_rng(0).normal(3, 2, 400)
+    mean, low, high = Estimate.of_mean(values)
+    assert mean == values.mean()
+    assert high - low == pytest.approx(2 * 1.96 * 2 / 20, rel=0.1)
+    assert Estimate.of_mean(values[:1]).text(".1f") == f"{values[0]:.1f}"
+
+
+def test_the_command_compares_files_in_pairs(capsys, llama, gpt2, text, tmp_path):
+    files = tmp_path / "fine.safetensors", tmp_path / "coarse.gguf"
+    for file, format in zip(files, ("q8_0", "q4_0"), strict=True):
+        bw.compress(llama, file, format)
+    options = "--text", text, "--sequence-length", 32
+    _, out, _ = run_command(capsys, "eval", llama, *files, *options, "--json")
+    assert json.loads(out)["comparisons"][0]["kl_difference"]["high"] < 0
+    _, out, _ = run_command(capsys, "eval", llama, *files, *options)
+    assert re.search(r"coarse\.gguf +-0\.\d+ \(.*\) +first", out)
+    status, _, errors = run_command(capsys, "eval", gpt2, files[1], *options)
+    assert (status, errors.count("\n")) == (1, 1)
+    assert "coarse.gguf" in errors
