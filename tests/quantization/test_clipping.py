@@ -125,7 +125,7 @@ def test_entropy_drops_a_stray_outlier():
 @pytest.mark.parametrize("format", ["int8", "int8-ch"])
 def test_entropy_spares_narrow_and_small_tensors(format):
     random = np.random.default_rng(2)
-    for weights in random.uniform(10, 11, (8, 4000)), random.normal(size=(8, 300)):
+    for weights in random.uniform(10, 11, (8, 5000)), random.normal(size=(8, 64)):
         assert bw.measure(weights, format, "entropy").sqnr_db > 37
 
 

@@ -16,6 +16,7 @@ from bitwright.quantization.percentiles import interpolate, neighbouring_ranks
 from bitwright.quantization.tensor import slab_rows
 
 DEFAULT_PERCENTILE = 99.99
+_VALUES_PER_CODE = 16
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -40,7 +41,8 @@ def by_percentile(
 def by_entropy(matrix: np.ndarray, format: Format, importance: np.ndarray | None) -> Encoding:
     """Scale the tensor, or each channel, to the range that changes its histogram least."""
     require_clipping(format, "entropy")
-    if not matrix.size:
+    count = matrix.size if format.granularity == "tensor" else matrix.shape[1]
+    if not matrix.size or is_too_few_for_entropy(count, format):
         return Encoding.prepare(matrix, format, "minmax", importance)
     groups = [matrix] if format.granularity == "tensor" else matrix[:, None]
     ranges = np.array([_entropy_range_of(group, format) for group in groups])
@@ -94,6 +96,11 @@ def checked_percentile(percentile: float) -> float:
 def clipped_percents(format: Format, percentile: float) -> list[float]:
     """One percentile of the magnitudes for a symmetric format; otherwise two, of the values."""
     return [percentile] if format.symmetric else [100 - percentile, percentile]
+
+
+def is_too_few_for_entropy(count: int, format: Format) -> bool:
+    """Whether a histogram would be mostly noise, so that nothing should be clipped on its word."""
+    return count < _VALUES_PER_CODE << format.bits
 
 
 def entropy_range(

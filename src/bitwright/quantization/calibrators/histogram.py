@@ -13,6 +13,7 @@ from bitwright.quantization.clipping import (
     checked_percentile,
     clipped_percents,
     entropy_range,
+    is_too_few_for_entropy,
     require_clipping,
 )
 
@@ -81,6 +82,8 @@ class HistogramCalibrator(Calibrator):
             counts = self._recounted(edges, magnitudes=False)
             return least_error_range(counts, self.minimum, self.maximum, format)
         if self.method == "entropy":
+            if is_too_few_for_entropy(self.count, format):
+                return self.minimum, self.maximum
             counts = self._recounted(np.linspace(0, self._reach, BINS + 1), magnitudes=True)
             return entropy_range(counts, self.minimum, self.maximum, format)
         ends = self._percentiles(clipped_percents(format, self.percentile), format.symmetric)
