@@ -1,0 +1,56 @@
+"""Percentiles, clipping methods, calibrators and distribution statistics."""
+
+import numpy as np
+
+import bitwright as bw
+
+
+def heavy_tailed():
+    return np.random.default_rng(0).standard_t(5, (2048, 2048)).astype(np.float32)
+
+
+class Statistics:
+    def setup(self):
+        self.values = heavy_tailed()
+        self.time_percentile()  # compiles the kernels
+        self.time_percentile_of_rows()
+        self.time_describe()
+
+    def time_percentile(self):
+        bw.percentile(self.values, 99.99)
+
+    def time_percentile_of_rows(self):
+        bw.percentile(self.values, 99.9, axis=1)
+
+    def time_describe(self):
+        bw.describe(self.values)
+
+
+class Clipping:
+    params = (("int8", "int4-ch-asym"), ("percentile", "entropy"))
+    param_names = ("format", "method")
+
+    def setup(self, format, method):
+        self.values = heavy_tailed()
+        self.time_quantize(format, method)
+
+    def time_quantize(self, format, method):
+        bw.quantize(self.values, format, method)
+
+    def track_relative_mse(self, format, method):
+        return bw.measure(self.values, format, method).relative_mse
+
+
+class Calibrators:
+    params = ("MinMax", "MovingAverage", "Percentile", "Histogram")
+    param_names = ("kind",)
+
+    def setup(self, kind):
+        self.batches = np.split(heavy_tailed(), 4)
+        self.time_calibrate(kind)
+
+    def time_calibrate(self, kind):
+        calibrator = getattr(bw, f"{kind}Calibrator")()
+        for batch in self.batches:
+            calibrator.update(batch)
+        calibrator.parameters("int8-asym")
