@@ -30,9 +30,12 @@ class Fit:
     #: The Bayesian information criterion, which charges for each parameter. Lower is better.
     bic: float
 
+    @property
+    def name(self) -> str:
+        return {"norm": "normal", "laplace": "Laplace", "t": "Student t"}[self.family]
+
     def __str__(self) -> str:
-        names = {"norm": "normal", "laplace": "Laplace"}
-        return names.get(self.family) or f"Student t({self.parameters['df']:.1f})"
+        return f"{self.name}({self.parameters['df']:.1f})" if self.family == "t" else self.name
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,13 +1,23 @@
 """Several formats side by side."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bitwright.analysis.display import Displayed, Table
+from bitwright.analysis.distributions import (
+    OUTLIER_SIGMAS,
+    SAMPLE_SIZE,
+    Distribution,
+    distribution_table,
+)
 from bitwright.analysis.results import FormatResult
+from bitwright.analysis.tradeoffs import pareto_front
 from bitwright.formats import Format, as_format
 from bitwright.sizes import size_text
+
+_TENSORS_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,6 +27,8 @@ class Report(Displayed):
     name: str
     source_nbytes: int
     results: tuple[FormatResult, ...]
+    #: Of each weight tensor, by name.
+    distributions: dict[str, Distribution] = field(default_factory=dict)
 
     def __getitem__(self, key: int | str | Format) -> FormatResult:
         if isinstance(key, int):
@@ -29,29 +41,56 @@ class Report(Displayed):
     def __len__(self) -> int:
         return len(self.results)
 
+    def pareto_front(self) -> list[FormatResult]:
+        """The formats that no other beats on both size and error; smallest first."""
+        return pareto_front(self.results)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "source_nbytes": self.source_nbytes,
             "results": [result.to_dict() for result in self.results],
+            "pareto_front": [result.format for result in self.pareto_front()],
+            "distributions": {name: each.to_dict() for name, each in self.distributions.items()},
         }
 
     def blocks(self) -> Iterator[str | Table]:
         count = self.results[0].num_parameters
         yield f"{self.name}: {count:,} parameters in {size_text(self.source_nbytes)}"
-        headings = ("format", "size", "bits/weight", "SQNR dB", "MSE", "max error", "fallbacks")
+        headings = ("format", "size", "bits/weight", "SQNR dB", "gap dB", "MSE", "max error")
+        front = {result.format for result in self.pareto_front()}
         rows = [
             (
                 result.format,
                 size_text(result.nbytes),
                 f"{result.bits_per_weight:.2f}",
                 f"{result.sqnr_db:.2f}",
+                f"{result.bound_gap_db:.2f}" if result.mse else "",
                 f"{result.mse:.3e}",
                 f"{result.error.max_error:.3g}",
+                "*" if result.format in front else "",
                 str(len(result.fallbacks) or ""),
             )
             for result in self.results
         ]
-        yield Table(headings, rows, "lrrrrrr")
+        yield Table((*headings, "Pareto", "fallbacks"), rows, "lrrrrrrrr")
+        yield "The gap is to the best that any code of that size could do on Gaussian weights."
         if any(result.fallbacks for result in self.results):
             yield "A fallback's rows do not divide into blocks, so it got a format of similar size."
+        if self.distributions:
+            yield from self._distribution_blocks()
+
+    def _distribution_blocks(self) -> Iterator[str | Table]:
+        named = self.distributions
+        # A constant tensor's kurtosis is NaN, and comes last.
+        order = sorted(named, key=lambda name: -named[name].kurtosis if named[name].std else 3)
+        heading = "heaviest tails" if len(named) > _TENSORS_SHOWN else "tensor"
+        yield distribution_table({name: named[name] for name in order[:_TENSORS_SHOWN]}, heading)
+        counts = Counter(each.best_fit.name for each in named.values() if each.best_fit)
+        if len(named) > _TENSORS_SHOWN and counts:
+            yield f"Best fits: {', '.join(f'{name} {n}' for name, n in counts.most_common())}."
+        sampled = any(each.sampled for each in named.values())
+        yield (
+            f"Kurtosis and outliers (beyond {OUTLIER_SIGMAS:g} std) count every value"
+            + (f"; fits use a seeded sample of {SAMPLE_SIZE:,}." if sampled else ", as do fits.")
+        )

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from bitwright.analysis.display import Table, shape_text
+from bitwright.analysis.tradeoffs import gaussian_bound_db
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.formats.format import Shape
 from bitwright.quantization import ErrorStats
@@ -86,6 +87,12 @@ class FormatResult:
         return self.error.mse
 
     @property
+    def bound_gap_db(self) -> float:
+        """How far the SQNR lies under the Gaussian bound, at the size of the encoded tensors."""
+        bits = 8 * sum(tensor.nbytes for tensor in self.tensors if tensor.error)
+        return gaussian_bound_db(bits / max(1, self.error.num_samples)) - self.sqnr_db
+
+    @property
     def fallbacks(self) -> list[TensorResult]:
         return [tensor for tensor in self.tensors if tensor.fallback]
 
@@ -101,6 +108,7 @@ class FormatResult:
             "num_parameters": self.num_parameters,
             "bits_per_weight": self.bits_per_weight,
             **(self.error.to_dict() if self.error.num_samples else {}),
+            "bound_gap_db": self.bound_gap_db,
             "tensors": [tensor.to_dict() for tensor in self.tensors],
         }
 

@@ -31,6 +31,7 @@ def analyze(
 ) -> None:
     """Measure the size and error of several formats, writing nothing."""
     from bitwright.analysis import formats as analysis
+    from bitwright.analysis.distributions import distribution_table
     from bitwright.analysis.results import tensor_table
     from bitwright.threads import set_threads
 
@@ -41,4 +42,5 @@ def analyze(
     if per_tensor and not as_json:
         for result in report:
             typer.echo(f"{tensor_table(result.format, result.tensors)}\n")
+        typer.echo(f"{distribution_table(report.distributions, 'tensor')}\n")
     show(report, as_json)
