@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import gguf
@@ -27,7 +28,7 @@ def _library():
 
 def _row_ranges(rows):
     edges = np.linspace(0, rows, min(_CHUNKS, rows) + 1).astype(int).tolist()
-    return list(zip(edges[:-1], edges[1:], strict=True))
+    return list(pairwise(edges))
 
 
 def encode(weights, name, importance=None):

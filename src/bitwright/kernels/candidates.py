@@ -1,11 +1,12 @@
 """Which scales the search tries for a format. The lists were chosen by measurement."""
 
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
 from bitwright.formats import Format
 from bitwright.formats.grids import BF16, IQ4, Float, Integers, Minifloat, Table
+from bitwright.kernels.simd import inline
 from bitwright.kernels.tiles import has_long_groups
 
 #: (factor on the step, shift of the grid in steps). A round starts from the best so far.
@@ -13,18 +14,17 @@ Round = list[tuple[float, float]]
 _REFIT: Round = [(1.0, 0.0)]
 
 
-def trial_grids(format: Format) -> np.ndarray:
-    """Rows of (factor, shift, 1 if the row opens a round)."""
-    rows = [
-        (factor, shift, index == 0)
-        for trials in _rounds(format)
-        for index, (factor, shift) in enumerate(trials)
-    ]
-    return np.array(rows, np.float32).reshape(-1, 3)
+@inline
+def trial_grids(format: Format) -> tuple[np.ndarray, np.ndarray, int]:
+    """Every round's pairs end to end, the number of pairs before each round, and the rounds."""
+    rounds = _rounds(format)
+    starts = np.cumsum([0, *map(len, rounds)])
+    return np.array([*chain(*rounds)], np.float32).ravel(), starts, len(rounds)
 
 
-def trial_codes(format: Format) -> np.ndarray:
-    """Rows of (places to move the stored scale, places to move the stored offset)."""
+@inline
+def trial_codes(format: Format) -> tuple[np.ndarray, int]:
+    """Pairs of places to move the stored scale and the stored offset, and how many pairs."""
     kind = format.scale_type
     if isinstance(kind, Float):
         moves = [(move, 0) for move in ((0, -1, 1) if kind == BF16 else (0,))]
@@ -36,7 +36,7 @@ def trial_codes(format: Format) -> np.ndarray:
         moves = [(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0), (-1, -1), (1, 1)]
     else:
         moves = [(0, 0), (-1, 0), (1, 0)]
-    return np.array(moves, np.float32)
+    return np.array(moves, np.float32).ravel(), len(moves)
 
 
 def _rounds(format: Format) -> list[Round]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bitwright.kernels.compiler import kernel
+from bitwright.kernels.compiler import OutDoubles, kernel
 from bitwright.kernels.floats import RUN, RawMatrix, raw, read, row_of
-from bitwright.kernels.pieces import as_one_row, map_pieces
-from bitwright.kernels.simd import LANES, fma, load, scratch, splat, total, where
+from bitwright.kernels.pieces import Piece, as_one_row, map_pieces
+from bitwright.kernels.simd import LANES, address, fma, load, scratch, splat, store, total, where
 
 
 def power_sums(matrix: np.ndarray, centre: float, limit: float) -> list[float]:
@@ -16,6 +16,41 @@ def power_sums(matrix: np.ndarray, centre: float, limit: float) -> list[float]:
         lambda values, _: _summer()(*raw(as_one_row(values)), centre, limit), matrix
     )
     return [sum(column) for column in zip(*pieces, strict=True)]
+
+
+def fourth_power_sums(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Σx⁴ along each row, and down each column."""
+
+    def add_up(values: np.ndarray, piece: Piece) -> tuple[Piece, np.ndarray, np.ndarray]:
+        by_row, by_column = np.zeros(len(values)), np.zeros(values.shape[1] + LANES)
+        _margin_summer()(*raw(values), by_row, by_column)
+        return piece, by_row, by_column[:-LANES]
+
+    rows, columns = np.zeros(matrix.shape[0]), np.zeros(matrix.shape[1])
+    for piece, by_row, by_column in map_pieces(add_up, matrix):
+        rows[piece.top : piece.bottom] += by_row
+        columns[piece.left : piece.right] += by_column
+    return rows, columns
+
+
+@kernel
+def _margin_summer() -> Callable[..., None]:
+    def add_up(piece: RawMatrix, kind: int, by_row: OutDoubles, by_column: OutDoubles) -> None:
+        values = scratch(np.float64, RUN)
+        rows, columns, _ = piece.shape
+        for row in range(rows):
+            along = splat(0, np.float64)
+            for column in range(0, columns, RUN):
+                count = min(RUN, columns - column)
+                read(row_of(piece, kind, row), column, count, values)
+                for index in range(0, count, LANES):
+                    square = load(values + index) * load(values + index)
+                    down = address(by_column) + (column + index)
+                    store(down, fma(square, square, load(down)))
+                    along = fma(square, square, along)
+            by_row[row] = total(along)
+
+    return add_up
 
 
 @kernel

@@ -5,7 +5,7 @@ suit those codes best. The winner is rounded to what can be stored, its neighbou
 the result is kept only where it beats `minmax`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -83,20 +83,19 @@ def search(
     moments = _moments(format, levels, groups, trial)
     baseline_error, total_weight = _error(moments.rr, trial, unit), moments.w
 
-    best = anchor = _first_trial(format, levels, low, high)
-    least_error = splat(np.inf)
-    grids, count = _table(format, True)
-    for index in range(count):
-        if grids[3 * index + 2]:
-            anchor = best
-        trial = _vary(format, anchor, grids[3 * index], grids[3 * index + 1], unit)
-        moments = _moments(format, levels, groups, trial)
-        fitted, error = _refit(format, trial, moments, total_weight, unit)
-        best, least_error = where(error < least_error, (fitted, error), (best, least_error))
+    best, least_error = _first_trial(format, levels, low, high), splat(np.inf)
+    grids, starts, rounds = trial_grids(format)
+    for number in range(rounds):
+        anchor = best  # Fixed for the round, so that the processor can overlap its trials.
+        for index in range(starts[number], starts[number + 1]):
+            trial = _vary(format, anchor, grids[2 * index], grids[2 * index + 1], unit)
+            moments = _moments(format, levels, groups, trial)
+            fitted, error = _refit(format, trial, moments, total_weight, unit)
+            best, least_error = where(error < least_error, (fitted, error), (best, least_error))
 
-    chosen = centre = to_stored(format, best.step, best.origin, super_scale) if count else baseline
+    chosen = centre = to_stored(format, best.step, best.origin, super_scale) if rounds else baseline
     least_error = splat(np.inf)
-    moves, count = _table(format, False)
+    moves, count = trial_codes(format)
     for index in range(count):
         stored = _move(format, centre, moves[2 * index], moves[2 * index + 1])
         trial = _trial_of(format, stored, unit)
@@ -161,12 +160,6 @@ def _per_block(format: Format, vector: Vector) -> Vector:
 
 
 @inline
-def _table(format: Format, grids: bool) -> tuple[Any, int]:
-    table = trial_grids(format) if grids else trial_codes(format)
-    return table, len(table)
-
-
-@inline
 def _error_unit(format: Format, low: Vector, high: Vector) -> Vector:
     """Errors are compared in this unit, so that their squares neither vanish nor overflow."""
     return maximum(butterfly(maximum(high, -low), maximum, groups_per_block(format)), 1e-28)
@@ -174,7 +167,7 @@ def _error_unit(format: Format, low: Vector, high: Vector) -> Vector:
 
 @inline
 def _error(squared_steps: Vector, trial: Trial, unit: Vector) -> Vector:
-    step = trial.step / unit
+    step = trial.step * (1 / unit)  # The reciprocal is computed once, outside the loops.
     return squared_steps * step * step
 
 

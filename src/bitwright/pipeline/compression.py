@@ -23,6 +23,7 @@ from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
 from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
+from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization import ActivationStats, ErrorStats
@@ -95,7 +96,8 @@ def compress(
             encoder = StatsEncoder(stats, container.tensors)
             report = write_output(checkpoint, container, encoder, progress)
             return _with_outcomes(report, map(encoder.outcome, container.tensors))
-        return write_output(checkpoint, container, progress=progress)
+        encoder_without_data = encode if method else EstimatedImportance(checkpoint).encode
+        return write_output(checkpoint, container, encoder_without_data, progress)
 
 
 def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Container:
