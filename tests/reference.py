@@ -2,9 +2,7 @@
 
 import numpy as np
 
-
-def student_t(shape, seed=0):
-    return (0.02 * np.random.default_rng(seed).standard_t(5, shape)).astype(np.float32)
+from asv_bench.benchmarks import student_t as student_t
 
 
 def groups_of(matrix, format):

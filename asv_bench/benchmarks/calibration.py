@@ -4,14 +4,12 @@ import numpy as np
 
 import bitwright as bw
 
-
-def heavy_tailed():
-    return np.random.default_rng(0).standard_t(5, (2048, 2048)).astype(np.float32)
+from . import student_t
 
 
 class Statistics:
     def setup(self):
-        self.values = heavy_tailed()
+        self.values = student_t((2048, 2048))
         self.time_percentile()  # compiles the kernels
         self.time_percentile_of_rows()
         self.time_describe()
@@ -31,7 +29,7 @@ class Clipping:
     param_names = ("format", "method")
 
     def setup(self, format, method):
-        self.values = heavy_tailed()
+        self.values = student_t((2048, 2048))
         self.time_quantize(format, method)
 
     def time_quantize(self, format, method):
@@ -46,7 +44,7 @@ class Calibrators:
     param_names = ("kind",)
 
     def setup(self, kind):
-        self.batches = np.split(heavy_tailed(), 4)
+        self.batches = np.split(student_t((2048, 2048)), 4)
         self.time_calibrate(kind)
 
     def time_calibrate(self, kind):

@@ -1,4 +1,4 @@
-"""What the array benchmarks share: data, timing, and the speed of memory."""
+"""What the array benchmarks share: data, timing and the speed of memory."""
 
 import math
 import time
@@ -6,12 +6,8 @@ import time
 import numba
 import numpy as np
 
+from asv_bench.benchmarks import student_t as student_t
 from bitwright.threads import map_in_threads
-
-
-def student_t(shape, seed=0):
-    """Heavy-tailed values at the scale of real weights."""
-    return (0.02 * np.random.default_rng(seed).standard_t(5, shape)).astype(np.float32)
 
 
 def best_seconds(function, budget=0.25):
