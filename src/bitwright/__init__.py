@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from bitwright.errors import FormatError as FormatError
     from bitwright.errors import TensorError as TensorError
     from bitwright.formats import Format as Format
+    from bitwright.merging.lora import apply_lora as apply_lora
     from bitwright.models.activations import measure_activations as measure_activations
     from bitwright.models.config import CalibrationConfig as CalibrationConfig
     from bitwright.models.evaluation import evaluate as evaluate
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from bitwright.models.layer_stats import LayerStats as LayerStats
     from bitwright.pipeline import CompressionReport as CompressionReport
     from bitwright.pipeline import compress as compress
+    from bitwright.pipeline.merged import merge as merge
     from bitwright.quantization import ActivationStats as ActivationStats
     from bitwright.quantization import ErrorStats as ErrorStats
     from bitwright.quantization import QuantizedTensor as QuantizedTensor
@@ -92,6 +94,8 @@ _EXPORTS = {
     "models.evaluation": ["evaluate"],
     "models.hooks": ["collect_stats"],
     "models.layer_stats": ["LayerStats"],
+    "merging.lora": ["apply_lora"],
+    "pipeline.merged": ["merge"],
     "pipeline": ["CompressionReport", "compress"],
     "quantization": [
         "ActivationStats",

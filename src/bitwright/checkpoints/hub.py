@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bitwright.checkpoints.folders import weight_files
-from bitwright.checkpoints.side_files import SIDE_FILES, read_config
+from bitwright.checkpoints.side_files import ADAPTER_CONFIG, SIDE_FILES, read_config
 from bitwright.errors import CheckpointError
 
 _WORD = r"\w[\w.-]*"
@@ -68,7 +68,7 @@ def _fetch_model(repository: str, revision: str | None) -> Path:
             snapshot_download(
                 repository,
                 revision=revision,
-                allow_patterns=[*weights, *SIDE_FILES],
+                allow_patterns=[*weights, *SIDE_FILES, ADAPTER_CONFIG],
                 ignore_patterns="*/*",
                 local_files_only=offline,
             )
@@ -89,7 +89,7 @@ def _is_complete(folder: Path) -> bool:
     config = read_config(folder)
     prepares_input = any(folder.glob("tokenizer*")) or any(folder.glob("*processor_config.json"))
     return (
-        bool(config)
+        (bool(config) or (folder / ADAPTER_CONFIG).is_file())
         and (prepares_input or "model_type" not in config)
         and all(path.exists() for path in weight_files(folder))
     )

@@ -12,6 +12,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.errors import CheckpointError
 
 CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 #: No code is among them: a checkpoint's own Python is never run, so it is not passed on either.
 SIDE_FILES = (
     CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",

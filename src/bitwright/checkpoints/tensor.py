@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -44,6 +44,11 @@ class Tensor:
     def from_array(name: str, array: np.ndarray) -> "Tensor":
         return Tensor(name, array.shape, array.dtype, array.nbytes, lambda: array)
 
+    def computed(self, load: Callable[[], np.ndarray], dtype: np.dtype) -> "Tensor":
+        """A tensor in this one's place, whose values `load` makes."""
+        nbytes = self.size * dtype.itemsize
+        return replace(self, stored=dtype, nbytes=nbytes, load=load, load_packed=None)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -56,6 +61,12 @@ class Tensor:
     def is_float(self) -> bool:
         """Whether it holds real numbers of 16 bits or more, or decodes to them."""
         return self.is_quantized or self.stored in _FLOAT_NAMES
+
+    @property
+    def is_parameter(self) -> bool:
+        """Parameters must be finite, but a buffer such as an attention mask need not be."""
+        is_vector = len(self.shape) == 1 and self.name.endswith(("bias", "gamma", "beta"))
+        return self.is_float and (self.role != "other" or self.name.endswith("weight") or is_vector)
 
     @property
     def type_name(self) -> str:

@@ -11,6 +11,7 @@ from bitwright.cli.bench import bench
 from bitwright.cli.calibration import CalibratingCommand
 from bitwright.cli.evaluate import evaluate
 from bitwright.cli.inspect import inspect
+from bitwright.cli.merge import merge
 from bitwright.cli.quantize import quantize
 from bitwright.errors import BitwrightError
 
@@ -25,6 +26,7 @@ app.command(cls=CalibratingCommand)(quantize)
 app.command("eval")(evaluate)
 app.command()(inspect)
 app.command()(analyze)
+app.command()(merge)
 app.command()(bench)
 
 

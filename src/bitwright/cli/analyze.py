@@ -6,11 +6,13 @@ import typer
 
 from bitwright.cli.common import (
     JsonOption,
+    LoraOption,
     MethodOption,
     ModelArgument,
     ThreadsOption,
     progress_bar,
     show,
+    with_lora,
 )
 
 
@@ -26,6 +28,7 @@ def analyze(
     ] = None,
     method: MethodOption = None,
     per_tensor: Annotated[bool, typer.Option("--tensors", help="Also list every tensor.")] = False,
+    lora: LoraOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,7 +41,7 @@ def analyze(
     set_threads(threads)
     names = ",".join(formats).replace(",", " ").split() if formats else None
     with progress_bar("Measuring", hidden=as_json) as progress:
-        report = analysis.analyze(model, names, method=method, progress=progress)
+        report = analysis.analyze(with_lora(model, lora), names, method=method, progress=progress)
     if per_tensor and not as_json:
         for result in report:
             typer.echo(f"{tensor_table(result.format, result.tensors)}\n")

@@ -9,9 +9,14 @@ import typer
 if TYPE_CHECKING:
     from bitwright.analysis.display import Displayed
     from bitwright.analysis.progress import Progress
+    from bitwright.checkpoints.opening import Model
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A hub id, a folder or a file.", show_default=False)
+]
+LoraOption = Annotated[
+    list[str] | None,
+    typer.Option("--lora", metavar="ADAPTER", help="A PEFT adapter to apply to MODEL. Repeatable."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 ThreadsOption = Annotated[
@@ -22,6 +27,14 @@ MethodOption = Annotated[
     str | None,
     typer.Option("--method", help="How scales are chosen: minmax, mse, percentile or entropy."),
 ]
+
+
+def with_lora(model: "Model", adapters: list[str] | None) -> "Model":
+    if not adapters:
+        return model
+    from bitwright.merging.lora import apply_lora
+
+    return apply_lora(model, *adapters)
 
 
 def show(result: "Displayed", as_json: bool) -> None:

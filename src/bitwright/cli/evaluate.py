@@ -6,7 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bitwright.cli.calibration import DeviceOption
-from bitwright.cli.common import JsonOption, ModelArgument, ThreadsOption, progress_bar, show
+from bitwright.cli.common import (
+    JsonOption,
+    LoraOption,
+    ModelArgument,
+    ThreadsOption,
+    progress_bar,
+    show,
+    with_lora,
+)
 
 
 def evaluate(
@@ -18,6 +26,7 @@ def evaluate(
     sequences: Annotated[int, Option(min=1, help="The most sequences to score.")] = 16,
     sequence_length: Annotated[int, Option(min=4, help="Tokens in each.")] = 512,
     device: DeviceOption = None,
+    lora: LoraOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -31,7 +40,7 @@ def evaluate(
     set_threads(threads)
     with progress_bar("Evaluating", hidden=as_json) as progress:
         result = evaluation.evaluate(
-            model,
+            with_lora(model, lora),
             quantized,
             text,
             sequences=sequences,

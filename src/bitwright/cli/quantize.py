@@ -16,11 +16,13 @@ from bitwright.cli.calibration import (
 )
 from bitwright.cli.common import (
     JsonOption,
+    LoraOption,
     MethodOption,
     ModelArgument,
     ThreadsOption,
     progress_bar,
     show,
+    with_lora,
 )
 from bitwright.errors import FormatError
 from bitwright.sizes import parse_size
@@ -81,6 +83,7 @@ def quantize(
         bool, Option("--dry-run", help="Print the exact size, and write nothing.")
     ] = False,
     per_tensor: Annotated[bool, Option("--tensors", help="Also list every tensor.")] = False,
+    lora: LoraOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -92,7 +95,7 @@ def quantize(
     set_threads(threads)
     with progress_bar("Quantizing", hidden=as_json) as progress:
         report = compress(
-            model,
+            with_lora(model, lora),
             output,
             format,
             method=method,

@@ -22,8 +22,8 @@ from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
-from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.importance import EstimatedImportance
+from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization import ActivationStats, ErrorStats

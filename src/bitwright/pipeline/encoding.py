@@ -46,11 +46,10 @@ def copied(planned: PlannedTensor) -> Slab:
     source = planned.source
     if source.is_quantized:
         return source.stored_parts()
-    # Parameters must be finite, but a buffer such as an attention mask need not be.
-    is_vector = len(source.shape) == 1 and source.name.endswith(("bias", "gamma", "beta"))
-    if source.is_float and (source.role != "other" or source.name.endswith("weight") or is_vector):
-        measure(source.values(), "f32")
-    return {"data": planned.weights()}
+    values = planned.weights()
+    if source.is_parameter:
+        measure(values, "f32")
+    return {"data": values}
 
 
 def in_row_order(slabs: Iterable[Slab], row_order: np.ndarray) -> Iterator[Slab]:

@@ -1,0 +1,132 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import bitwright as bw
+from bitwright.merging import arrays
+from tests.merging import reference
+from tests.toy_models import assert_identical, random
+
+DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
+
+
+def family(shape, dtype=np.float32, count=2):
+    base = random(*shape)
+    models = [(base + 0.1 * random(*shape, seed=n + 1)).astype(dtype) for n in range(count)]
+    return models, base.astype(dtype)
+
+
+def assert_rounds(actual, expected, dtype):
+    assert actual.dtype == dtype
+    half_step = float(ml_dtypes.finfo(dtype).eps) / 2
+    assert_allclose(actual.astype(np.float64), expected, rtol=half_step, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(37,), (301, 1001), (3, 4, 5, 7)])
+def test_the_deterministic_methods_follow_their_papers(shape, dtype):
+    models, base = family(shape, dtype)
+    assert_rounds(bw.merge(models), reference.linear(models, [1, 1]), dtype)
+    assert_rounds(bw.merge(models, weights=[1, 3]), reference.linear(models, [1, 3]), dtype)
+    assert_rounds(bw.merge(models, "slerp", weights=[3, 1]), reference.slerp(*models, 0.25), dtype)
+    for given, used in (None, [0.5, 0.5]), ([0.7, -1], [0.7, -1]):
+        merged = bw.merge(models, "task-arithmetic", base=base, weights=given)
+        assert_rounds(merged, reference.task_arithmetic(models, base, used), dtype)
+    merged = bw.merge(models, "ties", base=base, weights=[1, 2], density=[0.3, 0.6], scale=1.5)
+    assert_rounds(merged, reference.ties(models, base, [1, 2], [0.3, 0.6], 1.5), dtype)
+
+
+def test_ties_of_three_models_in_many_slabs(monkeypatch):
+    monkeypatch.setattr(arrays, "_SLAB", 5000)
+    models, base = family((200, 301), ml_dtypes.bfloat16, count=3)
+    expected = reference.ties(models, base, [1] * 3, [0.2] * 3)
+    assert_rounds(bw.merge(models, "ties", base=base), expected, ml_dtypes.bfloat16)
+
+
+def test_ties_keeps_an_exact_count_of_equal_changes_and_leaves_the_rest():
+    zeros, ones = np.zeros(2000, np.float32), np.ones(2000, np.float32)
+    merged = bw.merge([-ones, zeros], "ties", base=zeros, density=0.3)
+    assert merged.tolist() == [-1] * 600 + [0] * 1400
+    summed = bw.merge([ones, 3 * ones], "ties", base=zeros, density=1, normalize=False)
+    assert (summed == 4).all()
+
+
+def test_float64_keeps_its_precision_and_mixed_types_widen():
+    first, second = np.random.default_rng(0).standard_normal((2, 1001))
+    assert_allclose(bw.merge([first, second]), (first + second) / 2, rtol=1e-15)
+    mixed = [first.astype(np.float16), second.astype(ml_dtypes.bfloat16)]
+    assert_rounds(bw.merge(mixed), reference.linear(mixed, [1, 1]), np.float32)
+
+
+def test_any_layout_and_degenerate_shapes():
+    models, _ = family((40, 66))
+    views = [np.asfortranarray(models[0])[:, ::2], models[1][:, ::2]]
+    assert_identical(bw.merge(views), bw.merge([view.copy() for view in views]))
+    assert bw.merge([np.float32(1), np.float32(2)]) == 1.5
+    assert bw.merge([np.empty((0, 3))] * 2, "slerp").shape == (0, 3)
+
+
+def test_slerp_is_linear_where_the_angle_is_undefined():
+    one = random(50)
+    for other in (one, -one, 0 * one):
+        assert_identical(bw.merge([one, other], "slerp"), bw.merge([one, other]))
+
+
+def test_dare_is_unbiased_across_seeds():
+    models, base = family((2000,))
+    draws = np.array([bw.merge(models, "dare", base=base, density=0.3, seed=s) for s in range(400)])
+    variance = sum((0.5 * (model - base)) ** 2 for model in models) * 0.7 / 0.3
+    expected = reference.task_arithmetic(models, base, [0.5, 0.5])
+    scores = (draws.mean(axis=0, dtype=np.float64) - expected) / np.sqrt(variance / len(draws))
+    assert abs(scores.mean()) < 0.08
+    assert scores.std() == pytest.approx(1, abs=0.06)
+
+
+def test_dare_draws_independently_and_the_same_on_any_threads():
+    zeros = np.zeros(600_000, np.float32)
+
+    def draw(threads):
+        bw.set_threads(threads)
+        return bw.merge([zeros + 1, zeros + 2], "dare", base=zeros, seed=7).astype(int)
+
+    try:
+        drawn = draw(1)
+        assert_identical(drawn, draw(3))
+    finally:
+        bw.set_threads(None)
+    neighbours = np.bincount(4 * drawn[::2] + drawn[1::2]) / (len(drawn) / 2)
+    assert_allclose(neighbours, 1 / 16, rtol=0.04)
+
+
+@pytest.mark.parametrize("method", ["slerp", "ties", "dare"])
+def test_values_that_are_not_finite_are_located(method):
+    models, base = family((9, 70))
+    models[1][3, 5] = np.inf
+    with pytest.raises(bw.TensorError, match=r"array 1 has inf at position \(3, 5\)"):
+        bw.merge(models, method, base=None if method == "slerp" else base)
+
+
+LARGE = np.full(3, 6e4, np.float16)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"normalize": False}, "overflow float16"),
+        ({"method": "mean"}, "unknown merge method"),
+        ({"method": "ties"}, "needs the base"),
+        ({"base": LARGE}, "takes no base"),
+        ({"method": "ties", "base": LARGE[:2]}, "the base has shape"),
+        ({"method": "dare", "base": LARGE, "density": 0}, "density must be"),
+        ({"density": 0.5}, "for ties and dare"),
+        ({"scale": 2}, "methods that take a base"),
+        ({"weights": [1]}, "each of the 2 models"),
+        ({"weights": [1, np.nan]}, "finite weight"),
+        ({"weights": [1, -1]}, "add up to more than 0"),
+        ({"output": "merged.gguf"}, "take no output"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(bw.BitwrightError, match=message):
+        bw.merge([LARGE, LARGE], **options)

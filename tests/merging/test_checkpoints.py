@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import bitwright as bw
+from tests.checkpoints.gguf import tiny
+from tests.toy_models import assert_identical, random, run_command, save_model, toy_tensors
+
+UP = "model.layers.1.up_proj.weight"
+
+
+def tuned(tensors, seed):
+    return {
+        name: (t + 0.1 * random(*t.shape, seed=seed + 20)).astype(t.dtype)
+        if name.endswith(("weight", "bias"))
+        else t
+        for name, t in tensors.items()
+    }
+
+
+@pytest.fixture
+def folders(tmp_path):
+    base = toy_tensors() | {"model.norm.weight": random(64), "mask": np.float32([0, -np.inf])}
+    models = {"a": tuned(base, 1), "b": tuned(base, 2), "base": base}
+    return [save_model(tmp_path / n, t, {"model_type": n}, shards=2) for n, t in models.items()]
+
+
+@pytest.mark.parametrize("name", ["out", "out.safetensors"])
+def test_the_command_writes_each_tensors_merge_in_its_own_type(capsys, folders, tmp_path, name):
+    *models, base = folders
+    options = "--method", "ties", "--base", base, "--weights", "1,2", "--density", "0.4", "--json"
+    status, text, _ = run_command(capsys, "merge", *models, "-o", tmp_path / name, *options)
+    assert (status, json.loads(text)["format"]) == (0, "bf16")
+    written, (a, b, original) = bw.load(tmp_path / name), map(bw.load, folders)
+    assert written.checkpoint.config["model_type"] == "a"
+    assert set(written) == set(original)
+    for key, expected in original.items():
+        if key.endswith(("weight", "bias")):
+            expected = bw.merge(
+                [a[key], b[key]], "ties", base=expected, weights=[1, 2], density=0.4
+            )
+        assert_identical(written[key], expected)
+
+
+def test_quantizing_a_merge_equals_quantizing_its_saved_copy(folders, tmp_path):
+    settings = {"method": "dare", "base": folders[2], "seed": 3}
+    bw.merge(folders[:2], **settings, output=tmp_path / "copy")
+    bw.compress(tmp_path / "copy", tmp_path / "1.safetensors", "q4_0")
+    bw.merge(folders[:2], **settings, output=tmp_path / "2.safetensors", format="q4_0")
+    first, second = (bw.load(tmp_path / f"{n}.safetensors")[UP] for n in (1, 2))
+    assert_identical(first.data, second.data)
+
+
+def test_dare_drops_other_positions_in_each_tensor(tmp_path):
+    base, model = (
+        save_model(tmp_path / str(v), dict.fromkeys(("a.weight", "b.weight"), np.full((8, 8), v)))
+        for v in (np.float32(0), np.float32(1))
+    )
+    merged = bw.load(bw.merge([model, model], "dare", base=base))
+    assert (merged["a.weight"] != merged["b.weight"]).any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({UP: None}, f"other lacks {UP}"),
+        ({"extra.weight": random(2, 2)}, "lacks extra.weight"),
+        ({UP: random(96, 32)}, rf"{UP}: has shape \(96, 64\) in .*, but \(96, 32\)"),
+        ({"model.steps": np.array(8)}, "model.steps: differs between the models"),
+    ],
+)
+def test_mismatches_are_refused_before_any_work(tmp_path, change, message):
+    other = {name: t for name, t in (toy_tensors() | change).items() if t is not None}
+    models = save_model(tmp_path / "one", toy_tensors()), save_model(tmp_path / "other", other)
+    with pytest.raises(bw.CheckpointError, match=message):
+        bw.merge(models)
+
+
+def test_a_nan_names_its_model_and_leaves_no_output(capsys, tmp_path):
+    broken = toy_tensors()
+    broken[UP][2, 3] = ml_dtypes.bfloat16("nan")
+    models = save_model(tmp_path / "good", toy_tensors()), save_model(tmp_path / "bad", broken)
+    status, _, errors = run_command(capsys, "merge", *models, "-o", tmp_path / "out")
+    assert (status, errors) == (1, f"error: {UP}: {models[1]} has NaN at position (2, 3)\n")
+    assert {path.name for path in tmp_path.iterdir()} == {"good", "bad"}
+
+
+def test_no_input_can_be_replaced(folders):
+    shard = next(folders[2].glob("*.safetensors"))
+    with pytest.raises(bw.CheckpointError, match="would replace an input"):
+        bw.merge(folders[:2], "ties", base=folders[2], output=shard)
+
+
+def test_merged_straight_to_gguf_without_torch_it_runs_in_llama_cpp(tmp_path):
+    base = tiny.save_model(tmp_path / "base")
+    weights, config = dict(bw.load(base)), json.loads((base / "config.json").read_text())
+    models = [save_model(tmp_path / str(seed), tuned(weights, seed), config) for seed in (1, 2)]
+    (models[0] / "tokenizer.json").write_bytes((base / "tokenizer.json").read_bytes())
+    script = (
+        "import sys, bitwright as bw; *models, base, out = sys.argv[1:]; "
+        "bw.merge(models, 'ties', base=base, output=out); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, *models, base, tmp_path / "m.gguf"], check=True)
+    tokens, logits = tiny.llama_logits(tmp_path / "m.gguf", "wrap the text")
+
+    torch, transformers = map(tiny.require_module, ("torch", "transformers"))
+    bw.merge(models, "ties", base=base, output=tmp_path / "folder")
+    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "folder")
+    expected = network(torch.tensor(tokens[None]).long()).logits[0, -1].detach().numpy()
+    np.testing.assert_allclose(logits, expected, atol=2e-3)
