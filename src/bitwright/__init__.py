@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from bitwright.models.layer_stats import LayerStats as LayerStats
     from bitwright.pipeline import CompressionReport as CompressionReport
     from bitwright.pipeline import compress as compress
+    from bitwright.pipeline.corrected import correct as correct
     from bitwright.pipeline.merged import merge as merge
     from bitwright.quantization import ActivationStats as ActivationStats
     from bitwright.quantization import ErrorStats as ErrorStats
@@ -95,6 +96,7 @@ _EXPORTS = {
     "models.hooks": ["collect_stats"],
     "models.layer_stats": ["LayerStats"],
     "merging.lora": ["apply_lora"],
+    "pipeline.corrected": ["correct"],
     "pipeline.merged": ["merge"],
     "pipeline": ["CompressionReport", "compress"],
     "quantization": [

@@ -9,6 +9,7 @@ import typer
 from bitwright.cli.analyze import analyze
 from bitwright.cli.bench import bench
 from bitwright.cli.calibration import CalibratingCommand
+from bitwright.cli.correct import correct
 from bitwright.cli.evaluate import evaluate
 from bitwright.cli.inspect import inspect
 from bitwright.cli.merge import merge
@@ -27,6 +28,7 @@ app.command("eval")(evaluate)
 app.command()(inspect)
 app.command()(analyze)
 app.command()(merge)
+app.command(cls=CalibratingCommand)(correct)
 app.command()(bench)
 
 

@@ -1,5 +1,6 @@
 """PEFT's LoRA folder: adapter_config.json and adapter_model.safetensors."""
 
+import json
 import math
 import re
 from collections import defaultdict
@@ -8,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bitwright.checkpoints.folders import NO_PICKLES
 from bitwright.checkpoints.hub import locate
-from bitwright.checkpoints.safetensors_file import read_safetensors
+from bitwright.checkpoints.safetensors_file import SafetensorsLayout, read_safetensors
 from bitwright.checkpoints.side_files import ADAPTER_CONFIG, parse_json_object
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, naming
+from bitwright.formats import Part
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PREFIX = "base_model.model."
@@ -97,6 +101,24 @@ def read_adapter(adapter: str | Path) -> Adapter:
             with naming(module):
                 layers[module] = _layer(module, tensors, config)
     return Adapter(weights, config, layers, saved)
+
+
+def write_adapter(
+    folder: Path, factors: Mapping[str, tuple[np.ndarray, np.ndarray]], **settings: Any
+) -> None:
+    """An adapter that adds b @ a to each module, from its (b, a)."""
+    rank = max(len(a) for _, a in factors.values())
+    smaller = {f"^{re.escape(name)}": len(a) for name, (_, a) in factors.items() if len(a) < rank}
+    config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": [*factors]}
+    config |= {"rank_pattern": smaller, "alpha_pattern": smaller, **settings}
+    (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n", "utf-8")
+    arrays = {
+        f"{PREFIX}{module}.lora_{letter}.weight": factor
+        for module, pair in factors.items()
+        for letter, factor in zip("BA", pair, strict=True)
+    }
+    entries = [(name, Part(array.dtype, array.shape)) for name, array in arrays.items()]
+    SafetensorsLayout(entries, {"format": "pt"}).write(folder / ADAPTER_WEIGHTS, arrays.items())
 
 
 def _check_settings(config: Mapping[str, Any]) -> None:

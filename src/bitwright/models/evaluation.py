@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from bitwright.analysis.progress import Progress, WeightCounter
-from bitwright.checkpoints import tensor
 from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.gguf.reversal import as_transformers
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
 from bitwright.checkpoints.side_files import with_folder
 from bitwright.errors import BitwrightError, CheckpointError, naming
@@ -73,33 +73,12 @@ def _runnable(checkpoint: Checkpoint, original: Checkpoint, device: str | None) 
     if checkpoint is not original:
         if checkpoint.kind == "gguf":
             with naming(checkpoint.name):
-                checkpoint = _as_transformers(checkpoint, original)
+                checkpoint = as_transformers(checkpoint, original)
         if "model_type" not in checkpoint.config:
             checkpoint = replace(checkpoint, config=original.config)
         if checkpoint.config.get("vocab_size") != original.config.get("vocab_size"):
             raise CheckpointError(f"{checkpoint.name}: its vocabulary is not {original.name}'s")
     return StreamedModel(checkpoint, device, exact=True)
-
-
-def _as_transformers(gguf: Checkpoint, original: Checkpoint) -> Checkpoint:
-    from bitwright.checkpoints.gguf.tensor_map import TensorLink, TensorMap
-
-    def converted(link: TensorLink, stored: tensor.Tensor) -> tensor.Tensor:
-        if stored.shape != link.shape:
-            raise CheckpointError(
-                f"{stored.name} does not have the shape that {original.name}'s has"
-            )
-        return tensor.Tensor(
-            link.hf_name,
-            link.hf_shape,
-            np.dtype(np.float32),
-            stored.nbytes,
-            lambda: link.to_hf(stored.values()),
-        )
-
-    links = [link for link in TensorMap(original.config) if link.gguf_name in gguf.tensors]
-    tensors = {link.hf_name: converted(link, gguf.tensors[link.gguf_name]) for link in links}
-    return Checkpoint(gguf.name, gguf.kind, tensors, original.config)
 
 
 def _last_hidden(
