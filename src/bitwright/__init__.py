@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         generate_weights_with_outliers as generate_weights_with_outliers,
     )
     from bitwright.analysis.inspection import inspect as inspect
+    from bitwright.analysis.regressions import check_baseline as check_baseline
     from bitwright.analysis.report import Report as Report
     from bitwright.analysis.tradeoffs import gaussian_bound_db as gaussian_bound_db
     from bitwright.analysis.tradeoffs import ideal_sqnr_db as ideal_sqnr_db
@@ -85,6 +86,7 @@ _EXPORTS = {
         "generate_weights_with_outliers",
     ],
     "analysis.inspection": ["inspect"],
+    "analysis.regressions": ["check_baseline"],
     "analysis.report": ["Report"],
     "analysis.tradeoffs": ["gaussian_bound_db", "ideal_sqnr_db", "pareto_front"],
     "checkpoints.loading": ["load"],

@@ -1,14 +1,15 @@
 """A fixed set of quantization cases on generated weights: error, compression and speed."""
 
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bitwright.analysis.baseline import report_header
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.generators import (
     generate_gaussian_weights,
@@ -16,6 +17,7 @@ from bitwright.analysis.generators import (
     generate_uniform_weights,
     generate_weights_with_outliers,
 )
+from bitwright.analysis.timing import Timing, time_in_rounds
 from bitwright.analysis.tradeoffs import gaussian_bound_db, pareto_front
 from bitwright.errors import BitwrightError, naming
 from bitwright.formats import Format, as_format
@@ -24,7 +26,6 @@ from bitwright.quantization.inputs import as_floats
 
 LARGEST_SUITE = 1 << 28
 _CHANNELS = 16
-_TIMED_SECONDS, _FEWEST_RUNS = 0.01, 2
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,12 @@ class BenchmarkResult:
     max_error: float
     sqnr_db: float
     nbytes: int
-    #: Of `quantize`, in its fastest run.
-    weights_per_second: float = field(compare=False)
+    timing: Timing = field(compare=False, repr=False)
+
+    @property
+    def weights_per_second(self) -> float:
+        """Of `quantize`, in its fastest run."""
+        return self.timing.weights_per_second
 
     @property
     def compression_ratio(self) -> float:
@@ -57,7 +62,7 @@ class BenchmarkResult:
         return gaussian_bound_db(self.bits_per_weight) - self.sqnr_db
 
     def to_dict(self) -> dict[str, Any]:
-        derived = "compression_ratio", "bits_per_weight", "bound_gap_db"
+        derived = "compression_ratio", "bits_per_weight", "bound_gap_db", "weights_per_second"
         return asdict(self) | {name: getattr(self, name) for name in derived}
 
 
@@ -90,6 +95,7 @@ class BenchmarkSuite(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            **report_header("bench"),
             "results": [result.to_dict() for result in self.results],
             "pareto_front": [result.name for result in self.pareto_front()],
         }
@@ -122,35 +128,44 @@ def run_benchmark(
     name: str, weights: Any, format: Format | str, method: str | None = None, **options: Any
 ) -> BenchmarkResult:
     """Quantize `weights`, whose first axis holds the channels, and measure the result."""
-    format = as_format(format)
-    with naming(name):
-        array = as_floats(weights)
-        error = compare(array, quantize(array, format, method, **options))  # This also compiles.
-    durations: list[float] = []
-    deadline = time.perf_counter() + _TIMED_SECONDS
-    while (start := time.perf_counter()) < deadline or len(durations) < _FEWEST_RUNS:
-        quantize(array, format, method, **options)
-        durations.append(time.perf_counter() - start)
-    return BenchmarkResult(
-        name=name,
-        format=format.name,
-        num_elements=array.size,
-        bits=format.bits,
-        granularity=format.granularity,
-        mode="symmetric" if format.symmetric else "asymmetric",
-        mse=error.mse,
-        max_error=error.max_error,
-        sqnr_db=error.sqnr_db,
-        nbytes=format.nbytes(array.shape),
-        weights_per_second=array.size / min(durations),
-    )
+    return _run([(name, weights, format)], method, **options)[0]
+
+
+def _run(
+    cases: Iterable[tuple[str, Any, Format | str]], method: str | None = None, **options: Any
+) -> tuple[BenchmarkResult, ...]:
+    awaiting_timing, timed = [], []
+    for name, weights, named_format in cases:
+        format = as_format(named_format)
+        with naming(name):
+            array = as_floats(weights)
+            call = partial(quantize, array, format, method, **options)
+            error = compare(array, call())  # This also compiles.
+        timed.append((call, array))
+        awaiting_timing.append(
+            partial(
+                BenchmarkResult,
+                name=name,
+                format=format.name,
+                num_elements=array.size,
+                bits=format.bits,
+                granularity=format.granularity,
+                mode="symmetric" if format.symmetric else "asymmetric",
+                mse=error.mse,
+                max_error=error.max_error,
+                sqnr_db=error.sqnr_db,
+                nbytes=format.nbytes(array.shape),
+            )
+        )
+    timings = time_in_rounds(timed)
+    return tuple(make(timing=each) for make, each in zip(awaiting_timing, timings, strict=True))
 
 
 def run_full_benchmark_suite(size: int = 1024) -> BenchmarkSuite:
     """Eleven symmetric cases of `size` weights. The multi-channel ones have 16 whole rows."""
     if not _CHANNELS <= size <= LARGEST_SUITE:
         raise BitwrightError(f"size must be from {_CHANNELS} to {LARGEST_SUITE}, not {size}")
-    return BenchmarkSuite(tuple(run_benchmark(*case) for case in _cases(size)))
+    return BenchmarkSuite(_run(_cases(size)))
 
 
 def _cases(size: int) -> Iterator[tuple[str, np.ndarray, str]]:

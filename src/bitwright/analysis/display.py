@@ -56,8 +56,7 @@ class Displayed(ABC):
     def to_dict(self) -> dict[str, Any]: ...
 
     def to_json(self) -> str:
-        """Strict JSON, which has no infinity: the SQNR of a lossless result is null."""
-        return json.dumps(_finite(self.to_dict()), indent=2)
+        return strict_json(self.to_dict())
 
     def __repr__(self) -> str:
         texts = (printable(b) if isinstance(b, str) else str(b) for b in self.blocks())
@@ -68,6 +67,11 @@ class Displayed(ABC):
             f"<p>{html.escape(block)}</p>" if isinstance(block, str) else block.to_html()
             for block in self.blocks()
         )
+
+
+def strict_json(values: dict[str, Any]) -> str:
+    """JSON has no infinity: the SQNR of a lossless result is null."""
+    return json.dumps(_finite(values), indent=2)
 
 
 def printable(text: str) -> str:

@@ -1,28 +1,36 @@
 """Measuring formats on an array or a model, with no codes kept."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bitwright.analysis.distributions import describe
+from bitwright.analysis.distributions import Distribution, describe
 from bitwright.analysis.progress import Progress, WeightCounter
 from bitwright.analysis.report import Report
 from bitwright.analysis.results import FormatResult, TensorResult
+from bitwright.analysis.timing import Timed, Timing, time_in_rounds
+from bitwright.analysis.workers import Workers
 from bitwright.checkpoints.checkpoint import Checkpoint
-from bitwright.checkpoints.container import Request
+from bitwright.checkpoints.container import PlannedTensor, Request
 from bitwright.checkpoints.opening import open_checkpoint, require_readable_weights
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
+from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.quantization import measure
 from bitwright.quantization.clipping import clipping_problem
+from bitwright.quantization.inputs import as_floats
 
 DEFAULT_FORMATS = (
     "q8_0", "int8-ch", "fp8-e4m3-ch", "q6_k", "q5_k", "q4_k", "int4-g32-asym-f16", "q4_0",
     "iq4_nl", "nf4", "mxfp4", "q3_k",
 )  # fmt: skip
+_TIMED_WEIGHTS = 1 << 19
 
 
 def analyze(
@@ -31,11 +39,15 @@ def analyze(
     *,
     method: str | None = None,
     statistics: bool = True,
+    timed: bool = False,
+    executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """The error and true size of each format, for an (out, in) array, hub id, folder or file.
 
     With `statistics`, the report also describes the distribution of each weight tensor.
+    With `timed`, it holds the timings that `check_baseline` compares. The workers of an `executor`
+    share a model's tensors between them; see docs/clusters.md.
     """
     named = [formats] if isinstance(formats, str | Format) else formats
     chosen = list(dict.fromkeys(map(as_format, DEFAULT_FORMATS if named is None else named)))
@@ -44,9 +56,9 @@ def analyze(
     if not chosen:
         raise FormatError("name at least one format to analyze")
     if isinstance(weights_or_model, str | Path | Checkpoint):
-        return _analyze_model(
-            open_checkpoint(weights_or_model), chosen, method, statistics, progress
-        )
+        checkpoint = open_checkpoint(weights_or_model)
+        workers = Workers(executor, checkpoint)
+        return _analyze_model(checkpoint, chosen, method, statistics, timed, workers, progress)
     weights = (
         weights_or_model if hasattr(weights_or_model, "nbytes") else np.asarray(weights_or_model)
     )
@@ -58,7 +70,9 @@ def analyze(
             tensor = TensorResult("array", shape, format.name, format.nbytes(shape), error)
             results.append(FormatResult(format.name, (tensor,)))
     distributions = {"array": describe(weights)} if statistics else {}
-    return Report("array", weights.nbytes, tuple(results), distributions)
+    fitting = [format for format in chosen if timed and format.fits(shape)]
+    timings = _timings({f.name: _timed_call(as_floats(weights), f, method) for f in fitting})
+    return Report("array", weights.nbytes, tuple(results), distributions, timings)
 
 
 def _analyze_model(
@@ -66,38 +80,72 @@ def _analyze_model(
     formats: list[Format],
     method: str | None,
     statistics: bool,
+    timed: bool,
+    workers: Workers,
     progress: Progress | None,
 ) -> Report:
     require_readable_weights(checkpoint)
     if all(tensor.role == "other" for tensor in checkpoint.tensors.values()):
         raise CheckpointError(f"{checkpoint.name}: holds no weight matrices")
     request = Request(method=method, allow_requantize=True)
-    counter = WeightCounter(checkpoint.num_parameters * len(formats), progress)
-    columns: list[list[TensorResult]] = [[] for _ in formats]
-    distributions = {}
-    # Tensors outermost, so that each is read from disk and decoded once.
-    for tensor in checkpoint.tensors.values():
-        values = None if tensor.role == "other" else tensor.values()
-        if statistics and values is not None:
-            with naming(tensor.name):
-                distributions[tensor.name] = describe(values)
-        for format, results in zip(formats, columns, strict=True):
-            if values is None:
-                results.append(
-                    TensorResult(tensor.name, tensor.shape, tensor.type_name, tensor.nbytes)
-                )
+    counter = WeightCounter(checkpoint.num_parameters, progress)
+    matrices = [tensor for tensor in checkpoint.tensors.values() if tensor.role != "other"]
+    rows, distributions = [], {}
+    work = partial(_analyze_tensor, formats, request, statistics)
+    with closing(workers.map(work, matrices)) as analyzed:
+        for tensor in checkpoint.tensors.values():
+            if tensor.role == "other":
+                kept = TensorResult(tensor.name, tensor.shape, tensor.type_name, tensor.nbytes)
+                rows.append([kept] * len(formats))
             else:
-                planned = plan_tensor(tensor, format, request, nearest_fit)
-                weights = values.swapaxes(-1, -2) if planned.transposed else values
-                with naming(tensor.name):
-                    error = (
-                        measure(weights, planned.format, method=planned.method)
-                        if planned.format
-                        else None
-                    )
-                results.append(TensorResult.of(planned, error))
+                row, distribution = next(analyzed)
+                rows.append(row)
+                if distribution:
+                    distributions[tensor.name] = distribution
             counter.advance(tensor.size)
-    totals = (
-        FormatResult(f.name, tuple(results)) for f, results in zip(formats, columns, strict=True)
+    totals = map(FormatResult, (format.name for format in formats), zip(*rows, strict=True))
+    timings = _time_largest(matrices, formats, request) if timed else {}
+    return Report(checkpoint.name, checkpoint.nbytes, tuple(totals), distributions, timings)
+
+
+def _analyze_tensor(
+    formats: list[Format], request: Request, statistics: bool, tensor: Tensor
+) -> tuple[list[TensorResult], Distribution | None]:
+    """Every format at once, so that the tensor is read from disk and decoded once."""
+    values = tensor.values()
+    plans = [plan_tensor(tensor, format, request, nearest_fit) for format in formats]
+    with naming(tensor.name):
+        errors = [
+            measure(_oriented(values, p), p.format, p.method) if p.format else None for p in plans
+        ]
+        return list(map(TensorResult.of, plans, errors)), describe(values) if statistics else None
+
+
+def _oriented(values: np.ndarray, planned: PlannedTensor) -> np.ndarray:
+    return values.swapaxes(-1, -2) if planned.transposed else values
+
+
+def _time_largest(
+    matrices: list[Tensor], formats: list[Format], request: Request
+) -> dict[str, Timing]:
+    tensor = max(matrices, key=lambda each: each.size)
+    values = tensor.values()
+    plans = {format.name: plan_tensor(tensor, format, request, nearest_fit) for format in formats}
+    return _timings(
+        {
+            name: _timed_call(_oriented(values, planned), planned.format, planned.method)
+            for name, planned in plans.items()
+            if planned.format
+        }
     )
-    return Report(checkpoint.name, checkpoint.nbytes, tuple(totals), distributions)
+
+
+def _timed_call(weights: np.ndarray, format: Format, method: str | None) -> Timed:
+    """Measuring the first rows, so that timing costs little however large the tensor is."""
+    if weights.ndim > 1:
+        weights = weights[: max(1, _TIMED_WEIGHTS * len(weights) // max(1, weights.size))]
+    return partial(measure, weights, format, method), weights
+
+
+def _timings(calls: dict[str, Timed]) -> dict[str, Timing]:
+    return dict(zip(calls, time_in_rounds(list(calls.values())), strict=True))

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from bitwright.analysis.baseline import report_header
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.distributions import (
     OUTLIER_SIGMAS,
@@ -13,6 +14,7 @@ from bitwright.analysis.distributions import (
     distribution_table,
 )
 from bitwright.analysis.results import FormatResult
+from bitwright.analysis.timing import Timing
 from bitwright.analysis.tradeoffs import pareto_front
 from bitwright.formats import Format, as_format
 from bitwright.sizes import size_text
@@ -29,6 +31,8 @@ class Report(Displayed):
     results: tuple[FormatResult, ...]
     #: Of each weight tensor, by name.
     distributions: dict[str, Distribution] = field(default_factory=dict)
+    #: Of measuring part of the largest tensor, by format. Empty unless the analysis was `timed`.
+    timings: dict[str, Timing] = field(default_factory=dict, compare=False)
 
     def __getitem__(self, key: int | str | Format) -> FormatResult:
         if isinstance(key, int):
@@ -46,10 +50,12 @@ class Report(Displayed):
         return pareto_front(self.results)
 
     def to_dict(self) -> dict[str, Any]:
+        timings = {format: {"timing": asdict(each)} for format, each in self.timings.items()}
         return {
+            **report_header("analyze"),
             "name": self.name,
             "source_nbytes": self.source_nbytes,
-            "results": [result.to_dict() for result in self.results],
+            "results": [each.to_dict() | timings.get(each.format, {}) for each in self.results],
             "pareto_front": [result.format for result in self.pareto_front()],
             "distributions": {name: each.to_dict() for name, each in self.distributions.items()},
         }

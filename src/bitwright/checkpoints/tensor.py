@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -42,7 +43,7 @@ class Tensor:
 
     @staticmethod
     def from_array(name: str, array: np.ndarray) -> "Tensor":
-        return Tensor(name, array.shape, array.dtype, array.nbytes, lambda: array)
+        return Tensor(name, array.shape, array.dtype, array.nbytes, partial(np.asarray, array))
 
     def computed(self, load: Callable[[], np.ndarray], dtype: np.dtype) -> "Tensor":
         """A tensor in this one's place, whose values `load` makes."""

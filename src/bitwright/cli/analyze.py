@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from bitwright.cli.baseline import BaselineOption, Gate, MaxErrorOption, MaxSlowdownOption
+from bitwright.cli.cluster import SchedulerOption, cluster_executor
 from bitwright.cli.common import (
     JsonOption,
     LoraOption,
@@ -11,7 +13,6 @@ from bitwright.cli.common import (
     ModelArgument,
     ThreadsOption,
     progress_bar,
-    show,
     with_lora,
 )
 
@@ -29,6 +30,10 @@ def analyze(
     method: MethodOption = None,
     per_tensor: Annotated[bool, typer.Option("--tensors", help="Also list every tensor.")] = False,
     lora: LoraOption = None,
+    baseline: BaselineOption = None,
+    max_error_ratio: MaxErrorOption = None,
+    max_slowdown: MaxSlowdownOption = None,
+    scheduler: SchedulerOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,11 +44,22 @@ def analyze(
     from bitwright.threads import set_threads
 
     set_threads(threads)
+    gate = Gate.open(
+        "analyze", baseline, max_error_ratio=max_error_ratio, max_slowdown=max_slowdown
+    )
     names = ",".join(formats).replace(",", " ").split() if formats else None
-    with progress_bar("Measuring", hidden=as_json) as progress:
-        report = analysis.analyze(with_lora(model, lora), names, method=method, progress=progress)
+    timed = as_json or baseline is not None
+    with cluster_executor(scheduler) as executor, progress_bar("Measuring", as_json) as progress:
+        report = analysis.analyze(
+            with_lora(model, lora),
+            names,
+            method=method,
+            timed=timed,
+            executor=executor,
+            progress=progress,
+        )
     if per_tensor and not as_json:
         for result in report:
             typer.echo(f"{tensor_table(result.format, result.tensors)}\n")
         typer.echo(f"{distribution_table(report.distributions, 'tensor')}\n")
-    show(report, as_json)
+    gate.show(report, as_json)

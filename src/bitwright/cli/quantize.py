@@ -14,6 +14,7 @@ from bitwright.cli.calibration import (
     SequenceLengthOption,
     calibration_request,
 )
+from bitwright.cli.cluster import SchedulerOption, cluster_executor
 from bitwright.cli.common import (
     JsonOption,
     LoraOption,
@@ -84,6 +85,7 @@ def quantize(
     ] = False,
     per_tensor: Annotated[bool, Option("--tensors", help="Also list every tensor.")] = False,
     lora: LoraOption = None,
+    scheduler: SchedulerOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -93,7 +95,7 @@ def quantize(
     from bitwright.threads import set_threads
 
     set_threads(threads)
-    with progress_bar("Quantizing", hidden=as_json) as progress:
+    with cluster_executor(scheduler) as executor, progress_bar("Quantizing", as_json) as progress:
         report = compress(
             with_lora(model, lora),
             output,
@@ -112,6 +114,7 @@ def quantize(
             calibrate=calibration_request(calibrate, samples, sequence_length, seed),
             device=device,
             dry_run=dry_run,
+            executor=executor,
             progress=progress,
         )
     if per_tensor and not as_json:

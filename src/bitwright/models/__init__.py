@@ -3,13 +3,8 @@
 Most of its modules load torch, so import them when they are needed, after `require_extra`.
 """
 
-from importlib.util import find_spec
-
-from bitwright.errors import BitwrightError
+from bitwright import extras
 
 
 def require_extra() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise BitwrightError(
-            "running a model needs torch and transformers: pip install 'bitwright[models]'"
-        )
+    extras.require_extra("models", "running a model")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,10 @@ from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
-from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules
+from bitwright.pipeline.without_data import encoder_without_data
 from bitwright.quantization import ActivationStats, ErrorStats
 from bitwright.quantization.methods import METHODS
 
@@ -53,6 +54,7 @@ def compress(
     stats: Mapping[str, ActivationStats] | None = None,
     device: str | None = None,
     dry_run: bool = False,
+    executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> CompressionReport:
     """Quantize a hub id, folder or file into a .gguf file, a .safetensors file or a folder.
@@ -68,6 +70,8 @@ def compress(
     if is_calibrated or stats is not None:
         if method not in (None, "gptq"):
             raise FormatError(f"calibration chooses codes by gptq, and cannot use {method!r}")
+        if executor is not None:
+            raise FormatError("calibration runs in one process, and takes no workers")
         method = "mse"  # for the tensors that have no inputs to measure
     elif method == "gptq":
         raise FormatError("the method gptq needs --calibrate, or stats")
@@ -96,8 +100,8 @@ def compress(
             encoder = StatsEncoder(stats, container.tensors)
             report = write_output(checkpoint, container, encoder, progress)
             return _with_outcomes(report, map(encoder.outcome, container.tensors))
-        encoder_without_data = encode if method else EstimatedImportance(checkpoint).encode
-        return write_output(checkpoint, container, encoder_without_data, progress)
+        with encoder_without_data(checkpoint, container.tensors, not method, executor) as chosen:
+            return write_output(checkpoint, container, chosen, progress)
 
 
 def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Container:

@@ -6,17 +6,18 @@ them have outliers, and each norm's gain says how much of a channel reaches the 
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from bitwright.analysis.workers import Workers
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError
-from bitwright.pipeline.encoding import Slabs, encode
 
 # In GGUF's names, which are the same for every architecture. A block has two stages.
 _NORMS = ("attn_norm", "ffn_norm")
@@ -29,21 +30,27 @@ _WRITER_POWER = 1.5
 _OWN_OUTLIER_SHARE = 0.5
 _FLOOR = 0.2  # of the median, so that no column is given up
 
+Outliers = tuple[np.ndarray, np.ndarray] | None
+
 
 class EstimatedImportance:
     """Weights are read on demand. Only a vector or two per layer is kept."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._outliers: dict[str, tuple[np.ndarray, np.ndarray] | None] = {}
+        self._outliers: dict[str, Outliers] = {}
         self._streams: dict[int, list[np.ndarray]] = {}
 
-    def encode(self, planned: PlannedTensor) -> Slabs:
-        """An encoder that gives a searched tensor the estimate, unless it has a measurement."""
-        searched = planned.method == "mse" and planned.format and planned.format.axis == 0
-        if searched and planned.importance is None:
-            planned = replace(planned, importance=self.of(planned))
-        return encode(planned)
+    def weighted(self, planned: PlannedTensor) -> PlannedTensor:
+        """A searched tensor gets the estimate, unless it has a measurement."""
+        return replace(planned, importance=self.of(planned)) if _is_wanted(planned) else planned
+
+    def read_ahead(self, tensors: Iterable[PlannedTensor], workers: Workers) -> None:
+        """Have workers make the passes over matrices that these tensors' estimates need."""
+        if any(map(_is_wanted, tensors)):
+            names = list(filter(_WRITER.fullmatch, self._tensors))
+            found = workers.map(_outliers, (self._tensors[name] for name in names))
+            self._outliers.update(zip(names, found, strict=True))
 
     def of(self, planned: PlannedTensor) -> np.ndarray | None:
         """A relative mean square for each input, or None where the weights tell nothing."""
@@ -92,16 +99,25 @@ class EstimatedImportance:
             history.append(history[-1] + added)
         return history[stages]
 
-    def _outliers_of(self, name: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """The fourth moment of each output's and each input's weights, over the median one."""
+    def _outliers_of(self, name: str) -> Outliers:
         if name not in self._outliers:
-            from bitwright.kernels.moments import fourth_power_sums
-
-            self._outliers[name] = None
-            tensor = self._tensors.get(name)
-            if tensor and len(tensor.shape) == 2 and tensor.size and not tensor.is_quantized:
-                sums = fourth_power_sums(tensor.values())
-                outputs, inputs = sums[::-1] if tensor.transposed else sums
-                if all(0 < np.median(each) < np.inf for each in sums):
-                    self._outliers[name] = outputs / np.median(outputs), inputs / np.median(inputs)
+            self._outliers[name] = _outliers(self._tensors.get(name))
         return self._outliers[name]
+
+
+def _is_wanted(planned: PlannedTensor) -> bool:
+    searched = planned.method == "mse" and planned.format is not None and planned.format.axis == 0
+    return searched and planned.importance is None
+
+
+def _outliers(tensor: Tensor | None) -> Outliers:
+    """The fourth moment of each output's and each input's weights, over the median one."""
+    from bitwright.kernels.moments import fourth_power_sums
+
+    if not tensor or len(tensor.shape) != 2 or not tensor.size or tensor.is_quantized:
+        return None
+    sums = fourth_power_sums(tensor.values())
+    outputs, inputs = sums[::-1] if tensor.transposed else sums
+    if not all(0 < np.median(each) < np.inf for each in sums):
+        return None
+    return outputs / np.median(outputs), inputs / np.median(inputs)

@@ -44,22 +44,26 @@ def _tensor(path: Path, entry: Entry, offset: int) -> Tensor:
         role = "other" if stored.kind == "i" else role_of(entry.name, entry.shape)
         load = partial(map_array, path, offset, stored, entry.shape)
         return Tensor(entry.name, entry.shape, stored, entry.nbytes, load, role)
-
-    def load_packed() -> np.ndarray:
-        shape = gguf.quant_shape_to_byte_shape(entry.shape, entry.type)
-        return map_array(path, offset, np.dtype(np.uint8), shape)
-
-    def load_quantized() -> "np.ndarray | QuantizedTensor":
-        if not isinstance(stored, Format):
-            return _decode(load_packed(), entry)
-        from bitwright.quantization import QuantizedTensor
-
-        return QuantizedTensor(stored, entry.shape, {"data": load_packed()})
-
+    packed = partial(_map_packed, path, entry, offset)
+    load_quantized = partial(_load_quantized, path, entry, offset)
     role = role_of(entry.name, entry.shape)
     return Tensor(
-        entry.name, entry.shape, stored, entry.nbytes, load_quantized, role, load_packed=load_packed
+        entry.name, entry.shape, stored, entry.nbytes, load_quantized, role, load_packed=packed
     )
+
+
+def _map_packed(path: Path, entry: Entry, offset: int) -> np.ndarray:
+    shape = gguf.quant_shape_to_byte_shape(entry.shape, entry.type)
+    return map_array(path, offset, np.dtype(np.uint8), shape)
+
+
+def _load_quantized(path: Path, entry: Entry, offset: int) -> "np.ndarray | QuantizedTensor":
+    stored, packed = stored_as(entry.type), _map_packed(path, entry, offset)
+    if not isinstance(stored, Format):
+        return _decode(packed, entry)
+    from bitwright.quantization import QuantizedTensor
+
+    return QuantizedTensor(stored, entry.shape, {"data": packed})
 
 
 def _decode(packed: np.ndarray, entry: Entry) -> np.ndarray:

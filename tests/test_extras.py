@@ -1,0 +1,32 @@
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from bitwright import extras
+from tests.toy_models import run_command, save_model, toy_tensors
+
+
+def test_each_extra_that_a_message_names_exists():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert {"dask", "models", "plot"} <= set(project["optional-dependencies"]) & set(
+        extras._MODULES
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "options"),
+    [
+        ("distributed", "dask", ["--scheduler", ""]),
+        ("torch", "models", ["--calibrate"]),
+    ],
+)
+def test_a_missing_extra_is_one_line(capsys, tmp_path, monkeypatch, module, extra, options):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.chdir(tmp_path)
+    source = save_model(tmp_path / "m", toy_tensors())
+    status, text, errors = run_command(capsys, "quantize", source, "-o", "q.safetensors", *options)
+    assert (status, text, errors.count("\n")) == (1, "", 1)
+    assert errors.endswith(f'pip install ".[{extra}]"\n')
+    assert list(tmp_path.iterdir()) == [source]
