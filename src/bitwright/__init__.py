@@ -46,8 +46,15 @@ if TYPE_CHECKING:
     from bitwright.models.layer_stats import LayerStats as LayerStats
     from bitwright.pipeline import CompressionReport as CompressionReport
     from bitwright.pipeline import compress as compress
+    from bitwright.pipeline.budgeting import check_budget as check_budget
     from bitwright.pipeline.corrected import correct as correct
     from bitwright.pipeline.merged import merge as merge
+    from bitwright.pipeline.plans import plan as plan
+    from bitwright.planning.budgets import Violation as Violation
+    from bitwright.planning.budgets import WasmBudget as WasmBudget
+    from bitwright.planning.estimation import estimate_memory as estimate_memory
+    from bitwright.planning.memory import MemoryEstimate as MemoryEstimate
+    from bitwright.planning.plans import Plan as Plan
     from bitwright.quantization import ActivationStats as ActivationStats
     from bitwright.quantization import ErrorStats as ErrorStats
     from bitwright.quantization import QuantizedTensor as QuantizedTensor
@@ -101,6 +108,12 @@ _EXPORTS = {
     "pipeline.corrected": ["correct"],
     "pipeline.merged": ["merge"],
     "pipeline": ["CompressionReport", "compress"],
+    "pipeline.budgeting": ["check_budget"],
+    "pipeline.plans": ["plan"],
+    "planning.budgets": ["Violation", "WasmBudget"],
+    "planning.estimation": ["estimate_memory"],
+    "planning.memory": ["MemoryEstimate"],
+    "planning.plans": ["Plan"],
     "quantization": [
         "ActivationStats",
         "ErrorStats",

@@ -2,8 +2,10 @@
 
 import errno
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from bitwright.checkpoints.folders import weight_files
 from bitwright.checkpoints.side_files import ADAPTER_CONFIG, SIDE_FILES, read_config
@@ -19,22 +21,39 @@ _USUAL_WEIGHTS = ["model.safetensors", "model.safetensors.index.json", "model-*-
 _ANY_WEIGHTS = ["*.safetensors", "*.safetensors.index.json"]
 
 
+class Reference(NamedTuple):
+    repository: str
+    revision: str | None
+    file: str | None
+
+
 def locate(model: str | Path) -> Path:
     """The local path of a file, a folder, or `owner/name[@revision][/file.gguf]` on the hub."""
+    if (reference := reference_to(model)) is None:
+        return Path(model).expanduser()
+    with explaining(model):
+        return cached(reference) or _download(reference)
+
+
+def reference_to(model: str | Path) -> Reference | None:
+    """None for a file or folder that exists."""
     path = Path(model).expanduser()
     if model and path.exists():
-        return path
-    reference = _REFERENCE.fullmatch(model) if isinstance(model, str) else None
+        return None
+    match = _REFERENCE.fullmatch(model) if isinstance(model, str) else None
     if (
-        not reference
-        or reference["repository"].lower().endswith(_FILE_SUFFIXES)
-        or (reference["file"] and path.parent.is_dir())
+        not match
+        or match["repository"].lower().endswith(_FILE_SUFFIXES)
+        or (match["file"] and path.parent.is_dir())
     ):
         raise FileNotFoundError(errno.ENOENT, "no such file or folder", str(model))
+    return Reference(match["repository"], match["revision"], match["file"])
+
+
+@contextmanager
+def explaining(model: str | Path) -> Iterator[None]:
     try:
-        if reference["file"]:
-            return _fetch_file(reference["repository"], reference["revision"], reference["file"])
-        return _fetch_model(reference["repository"], reference["revision"])
+        yield
     except CheckpointError:
         raise
     # The hub's client lets its HTTP library's errors through, and those share no narrower base.
@@ -45,43 +64,55 @@ def locate(model: str | Path) -> Path:
         ) from error
 
 
-def _fetch_file(repository: str, revision: str | None, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    def fetch(name: str) -> Path:
-        with suppress(OSError):
-            return Path(hf_hub_download(repository, name, revision=revision, local_files_only=True))
-        return Path(hf_hub_download(repository, name, revision=revision))
-
-    path = fetch(file)
-    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file):
-        for number in range(1, int(split[2]) + 1):
-            fetch(f"{split[1]}-{number:05}-of-{split[2]}.gguf")
-    return path
-
-
-def _fetch_model(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def fetch(weights: list[str], offline: bool = False) -> Path:
-        return Path(
-            snapshot_download(
-                repository,
-                revision=revision,
-                allow_patterns=[*weights, *SIDE_FILES, ADAPTER_CONFIG],
-                ignore_patterns="*/*",
-                local_files_only=offline,
-            )
-        )
-
+def cached(reference: Reference) -> Path | None:
     with suppress(OSError, CheckpointError):
-        if _is_complete(folder := fetch(_USUAL_WEIGHTS, offline=True)):
+        if reference.file:
+            return _fetch_file(reference, reference.file, offline=True)
+        if _is_complete(folder := fetch_folder(reference, _USUAL_WEIGHTS, offline=True)):
             return folder
-    folder = fetch(_USUAL_WEIGHTS)
+    return None
+
+
+def gguf_parts(file: str) -> list[str]:
+    """All the files of a split model, given one of them."""
+    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file):
+        return [f"{split[1]}-{n + 1:05}-of-{split[2]}.gguf" for n in range(int(split[2]))] or [file]
+    return [file]
+
+
+def _download(reference: Reference) -> Path:
+    if reference.file:
+        return _fetch_file(reference, reference.file)
+    folder = fetch_folder(reference, _USUAL_WEIGHTS)
     with suppress(CheckpointError):
         if all(path.exists() for path in weight_files(folder)):
             return folder
-    return fetch(_ANY_WEIGHTS)
+    return fetch_folder(reference, _ANY_WEIGHTS)
+
+
+def _fetch_file(reference: Reference, file: str, offline: bool = False) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    repository, revision, _ = reference
+    paths = [
+        hf_hub_download(repository, name, revision=revision, local_files_only=offline)
+        for name in gguf_parts(file)
+    ]
+    return Path(paths[0])
+
+
+def fetch_folder(reference: Reference, weights: list[str], offline: bool = False) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(
+        snapshot_download(
+            reference.repository,
+            revision=reference.revision,
+            allow_patterns=[*weights, *SIDE_FILES, ADAPTER_CONFIG],
+            ignore_patterns="*/*",
+            local_files_only=offline,
+        )
+    )
 
 
 def _is_complete(folder: Path) -> bool:

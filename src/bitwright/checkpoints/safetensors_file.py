@@ -29,6 +29,12 @@ _TYPES = {
 _TYPE_NAMES = {np.dtype(scalar): name for name, scalar in _TYPES.items()}
 
 
+def dtype_of(type_name: str) -> np.dtype:
+    if type_name not in _TYPES:
+        raise CheckpointError(f"type {type_name} is not supported")
+    return np.dtype(_TYPES[type_name])
+
+
 def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata of one file."""
     with path.open("rb") as file:
@@ -40,11 +46,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             for name in header.offset_keys():
                 entry = header.get_slice(name)
                 with naming(name):
-                    if entry.get_dtype() not in _TYPES:
-                        raise CheckpointError(f"type {entry.get_dtype()} is not supported")
-                    part = Part(
-                        np.dtype(_TYPES[entry.get_dtype()]), checked_shape(entry.get_shape())
-                    )
+                    part = Part(dtype_of(entry.get_dtype()), checked_shape(entry.get_shape()))
                 load = partial(map_array, path, offset, *part)
                 tensors[name] = Tensor(name, part.shape, part.dtype, part.nbytes, load)
                 offset += part.nbytes

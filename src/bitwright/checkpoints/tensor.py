@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
+from bitwright.errors import CheckpointError
 from bitwright.formats import Format
 from bitwright.formats.format import Shape
 from bitwright.formats.grids import FLOATS
@@ -45,10 +46,19 @@ class Tensor:
     def from_array(name: str, array: np.ndarray) -> "Tensor":
         return Tensor(name, array.shape, array.dtype, array.nbytes, partial(np.asarray, array))
 
+    @staticmethod
+    def unread(name: str, shape: Shape, dtype: np.dtype) -> "Tensor":
+        """One that is known from a header or a config alone."""
+        nbytes = dtype.itemsize * math.prod(shape)
+        return Tensor(name, shape, dtype, nbytes, partial(_refuse_to_load, name))
+
     def computed(self, load: Callable[[], np.ndarray], dtype: np.dtype) -> "Tensor":
         """A tensor in this one's place, whose values `load` makes."""
         nbytes = self.size * dtype.itemsize
         return replace(self, stored=dtype, nbytes=nbytes, load=load, load_packed=None)
+
+    def without_values(self) -> "Tensor":
+        return replace(self, load=partial(_refuse_to_load, self.name), load_packed=None)
 
     @property
     def size(self) -> int:
@@ -84,3 +94,7 @@ class Tensor:
         """The bytes as they are stored."""
         loaded = (self.load_packed or self.load)()
         return {"data": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.parts)
+
+
+def _refuse_to_load(name: str) -> NoReturn:
+    raise CheckpointError(f"{name}: only its header was read")

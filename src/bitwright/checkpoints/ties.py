@@ -20,16 +20,19 @@ def is_token_embedding(tensor: Tensor) -> bool:
     return tensor.role == "embedding" and not other_table and bool(_TOKEN_EMBEDDING.search(name))
 
 
-def merge_ties(checkpoint: Checkpoint) -> Checkpoint:
-    """Drop copies of a token embedding, unless the config says that they are separate weights."""
-    if checkpoint.config.get("tie_word_embeddings") is False:
+def merge_ties(checkpoint: Checkpoint, trust_config: bool = False) -> Checkpoint:
+    """Drop copies of a token embedding, unless the config says that they are separate weights.
+
+    With `trust_config` no values are compared, and the config must say that they are tied.
+    """
+    if checkpoint.config.get("tie_word_embeddings", not trust_config) is False:
         return checkpoint
     plain = [tensor for tensor in checkpoint.tensors.values() if not tensor.is_quantized]
     # T5 and BART call the original "shared".
     embeddings = sorted(filter(is_token_embedding, plain), key=lambda t: "shared" not in t.name)
     ties = dict(checkpoint.ties)
     for copy in [*embeddings[1:], *(t for t in plain if t.role == "head")] if embeddings else []:
-        if _same_bytes(embeddings[0], copy):
+        if copy.shape == embeddings[0].shape and (trust_config or _same_bytes(embeddings[0], copy)):
             ties[copy.name] = embeddings[0].name
     tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if name not in ties}
     return replace(checkpoint, tensors=tensors, ties=ties)

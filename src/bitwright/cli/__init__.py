@@ -8,8 +8,10 @@ import typer
 
 from bitwright.cli.analyze import analyze
 from bitwright.cli.bench import bench
+from bitwright.cli.budget import budget
 from bitwright.cli.calibration import CalibratingCommand
 from bitwright.cli.correct import correct
+from bitwright.cli.estimate import estimate
 from bitwright.cli.evaluate import evaluate
 from bitwright.cli.inspect import inspect
 from bitwright.cli.merge import merge
@@ -30,6 +32,8 @@ app.command()(analyze)
 app.command()(merge)
 app.command(cls=CalibratingCommand)(correct)
 app.command()(bench)
+app.command()(estimate)
+app.command()(budget)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from bitwright.cli import limits
 from bitwright.cli.calibration import (
     CalibrateOption,
     DeviceOption,
@@ -75,6 +76,14 @@ def quantize(
     keep_split: Annotated[
         bool, Option("--keep-split", help="GGUF: split as the input is.")
     ] = False,
+    size: limits.SizeOption = None,
+    bits_per_weight: limits.BitsOption = None,
+    memory: limits.MemoryOption = None,
+    budget: limits.BudgetOption = None,
+    context: limits.ContextOption = None,
+    cache_type: limits.CacheTypeOption = None,
+    plan: limits.PlanOption = None,
+    save_plan: limits.SavePlanOption = None,
     calibrate: CalibrateOption = None,
     samples: SamplesOption = None,
     sequence_length: SequenceLengthOption = None,
@@ -111,6 +120,14 @@ def quantize(
             split_max_size=parse_size(split_max_size) if split_max_size else None,
             split_max_tensors=split_max_tensors,
             keep_split=keep_split,
+            size=size,
+            bits_per_weight=bits_per_weight,
+            memory=memory,
+            budget=budget,
+            context=context,
+            cache_type=cache_type,
+            plan=plan,
+            save_plan=save_plan,
             calibrate=calibration_request(calibrate, samples, sequence_length, seed),
             device=device,
             dry_run=dry_run,

@@ -47,8 +47,13 @@ class Sensitivities:
 
         It adds the Gram matrix of the head's inputs to the Fisher matrix of the embeddings.
         """
+        head, embedding, tokens = self.ends()
+        return head + embedding, tokens
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Those two matrices apart, and the tokens that they are summed over."""
         saved = self.workspace.load(_ENDS)
-        return saved["head"] + saved["embedding"], int(saved["tokens"])
+        return saved["head"], saved["embedding"], int(saved["tokens"])
 
 
 def measure_sensitivities(

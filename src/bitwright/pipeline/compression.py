@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.compressed_tensors.writing import ModelFolder
 from bitwright.checkpoints.container import Container, PlannedTensor, Request
 from bitwright.checkpoints.folders import PICKLE_SUFFIXES
+from bitwright.checkpoints.gguf import GgufContainer
 from bitwright.checkpoints.native import NativeFile
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
 from bitwright.checkpoints.side_files import with_folder
@@ -22,11 +24,17 @@ from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
+from bitwright.pipeline import limited
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
+from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.report import CompressionReport
-from bitwright.pipeline.rules import Rules, apply_rules
+from bitwright.pipeline.rules import Rules, apply_rules, pairs_of
 from bitwright.pipeline.without_data import encoder_without_data
+from bitwright.planning.budgets import WasmBudget
+from bitwright.planning.limits import Limits
+from bitwright.planning.planner import Planner
+from bitwright.planning.plans import Plan
 from bitwright.quantization import ActivationStats, ErrorStats
 from bitwright.quantization.methods import METHODS
 
@@ -50,6 +58,14 @@ def compress(
     split_max_size: int | None = None,
     split_max_tensors: int | None = None,
     keep_split: bool = False,
+    size: int | str | None = None,
+    bits_per_weight: float | None = None,
+    memory: int | str | None = None,
+    budget: WasmBudget | str | Path | None = None,
+    context: int | None = None,
+    cache_type: Format | str | None = None,
+    plan: Plan | str | Path | None = None,
+    save_plan: str | Path | None = None,
     calibrate: Any = None,
     stats: Mapping[str, ActivationStats] | None = None,
     device: str | None = None,
@@ -62,8 +78,10 @@ def compress(
     `rules` maps name patterns to formats, or to "keep". With `dry_run` nothing is encoded or
     written, and the report has the exact size. docs/command-line.md describes the other options.
     `calibrate` is True, a data set, a `CalibrationConfig` or a dict of some of its fields; `stats`
-    are from `collect_stats`. See docs/calibration.md.
+    are from `collect_stats`. See docs/calibration.md. In place of a format, give a `plan`, or any
+    of the limits `size`, `bits_per_weight`, `memory` and `budget`. See docs/planning.md.
     """
+    started = time.perf_counter()
     is_calibrated = calibrate is not None and calibrate is not False
     if is_calibrated + (stats is not None) + bool(imatrix) > 1:
         raise FormatError("give only one of --calibrate, --imatrix and stats")
@@ -75,33 +93,62 @@ def compress(
         method = "mse"  # for the tensors that have no inputs to measure
     elif method == "gptq":
         raise FormatError("the method gptq needs --calibrate, or stats")
+    request = Request(
+        format,
+        method,
+        embedding_type=as_format(embedding_type) if embedding_type else None,
+        output_type=as_format(output_type) if output_type else None,
+        allow_requantize=allow_requantize,
+        imatrix=Path(imatrix).expanduser() if imatrix else None,
+        pure=pure,
+        tensor_types=[(pattern, as_format(name)) for pattern, name in tensor_types],
+        split_max_size=split_max_size,
+        split_max_tensors=split_max_tensors,
+        keep_split=keep_split,
+    )
+    path, rules = Path(output).expanduser(), list(pairs_of(rules))
+    limits = Limits(size, bits_per_weight, memory, budget, context, cache_type)
+    limited.refuse_conflicts(request, limits, plan, save_plan)
+    plan = Plan.load(plan) if isinstance(plan, str | Path) else plan
+
+    def planner_for(checkpoint: Checkpoint) -> Planner:
+        ruled = replace(request, formats=apply_rules(checkpoint, rules))
+        return Planner(checkpoint, partial(plan_output, checkpoint, path), ruled)
+
+    if limits and (headers := limited.headers_before_download(model)):
+        planner_for(headers).require_possible(limits)
     with with_folder(open_checkpoint(model)) as checkpoint:
-        request = Request(
-            format,
-            method,
-            apply_rules(checkpoint, rules),
-            embedding_type=as_format(embedding_type) if embedding_type else None,
-            output_type=as_format(output_type) if output_type else None,
-            allow_requantize=allow_requantize,
-            imatrix=Path(imatrix).expanduser() if imatrix else None,
-            pure=pure,
-            tensor_types=[(pattern, as_format(name)) for pattern, name in tensor_types],
-            split_max_size=split_max_size,
-            split_max_tensors=split_max_tensors,
-            keep_split=keep_split,
-        )
-        path = Path(output).expanduser()
+        if limits:
+            planner, measured = planner_for(checkpoint), None
+            planner.require_possible(limits)
+            if not dry_run:
+                require_writable(planner.smallest)
+            if is_calibrated:
+                measured = limited.measured_sensitivities(checkpoint, calibrate, device, progress)
+            importance_of = None if method else EstimatedImportance(checkpoint).of
+            plan = planner.plan(limits, measured, importance_of, progress)
+            if save_plan:
+                plan.save(save_plan)
+        request = replace(request, formats=apply_rules(checkpoint, rules))
+        if plan:
+            request = limited.following(plan, checkpoint, path, request)
         container = plan_output(checkpoint, path, request)
         if dry_run:
-            return _report(checkpoint, container, {}, [], 0.0)
-        if is_calibrated:
-            return write_calibrated(checkpoint, container, path, calibrate, device, progress)
-        if stats is not None:
+            report = _report(checkpoint, container, {}, [], 0.0)
+        elif is_calibrated:
+            report = write_calibrated(checkpoint, container, path, calibrate, device, progress)
+        elif stats is not None:
             encoder = StatsEncoder(stats, container.tensors)
             report = write_output(checkpoint, container, encoder, progress)
-            return _with_outcomes(report, map(encoder.outcome, container.tensors))
-        with encoder_without_data(checkpoint, container.tensors, not method, executor) as chosen:
-            return write_output(checkpoint, container, chosen, progress)
+            report = _with_outcomes(report, map(encoder.outcome, container.tensors))
+        else:
+            tensors = container.tensors
+            with encoder_without_data(checkpoint, tensors, not method, executor) as chosen:
+                report = write_output(checkpoint, container, chosen, progress)
+    if plan is None:
+        return report
+    seconds = 0.0 if dry_run else time.perf_counter() - started
+    return replace(report, format="a planned mix", plan=plan, seconds=seconds)
 
 
 def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Container:
@@ -113,8 +160,6 @@ def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Contain
     if suffix in _NOT_WRITTEN:
         raise CheckpointError(f"{path}: an output is a .gguf file, a .safetensors file or a folder")
     if suffix == ".gguf":
-        from bitwright.checkpoints.gguf import GgufContainer
-
         return GgufContainer(checkpoint, path, request)
     return (NativeFile if suffix == ".safetensors" else ModelFolder)(checkpoint, path, request)
 

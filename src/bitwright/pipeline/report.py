@@ -10,6 +10,7 @@ from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.inspection import format_table
 from bitwright.analysis.results import FormatResult, tensor_table
 from bitwright.models.config import CalibrationConfig
+from bitwright.planning.plans import Plan
 from bitwright.sizes import size_text
 
 
@@ -26,6 +27,8 @@ class CompressionReport(Displayed, FormatResult):
     #: What the model was calibrated on, if it was, and what the user should know about that.
     calibration: CalibrationConfig | None = None
     notes: tuple[str, ...] = ()
+    #: Set if limits or a plan chose the formats.
+    plan: Plan | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -35,6 +38,7 @@ class CompressionReport(Displayed, FormatResult):
             "file_nbytes": self.file_nbytes,
             "seconds": self.seconds,
             **self._calibration_dict(),
+            **({"plan": self.plan.to_dict()} if self.plan else {}),
             **FormatResult.to_dict(self),
         }
 

@@ -15,7 +15,7 @@ def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None
     """A pattern matches whole dot-separated words of a name. The last rule that matches wins."""
     originals = {name: name for name in checkpoint.tensors} | dict(checkpoint.ties)
     formats: dict[str, Format | None] = {}
-    for pattern, choice in rules.items() if isinstance(rules, Mapping) else rules:
+    for pattern, choice in pairs_of(rules):
         format = None if choice is None or str(choice).lower() == "keep" else as_format(choice)
         # A plan names every tensor exactly, and must not cost a pass over all names for each.
         names = [pattern] if pattern in originals else _matching(pattern, originals)
@@ -29,6 +29,10 @@ def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None
             raise FormatError(f"the rule for {pattern!r} matches no {kind} of {checkpoint.name}")
         formats |= {tensor.name: format for tensor in chosen}
     return formats
+
+
+def pairs_of(rules: Rules) -> Iterable[tuple[str, Format | str | None]]:
+    return rules.items() if isinstance(rules, Mapping) else rules
 
 
 def _matching(pattern: str, names: Iterable[str]) -> list[str]:

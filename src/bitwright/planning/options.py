@@ -1,0 +1,54 @@
+"""The formats that each tensor of an output could have."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from bitwright.checkpoints.container import Container, PlannedTensor, Request
+from bitwright.checkpoints.gguf import GgufContainer
+from bitwright.checkpoints.gguf.names import is_quantizable
+from bitwright.checkpoints.native import NativeFile
+from bitwright.formats import GGML_FORMATS, Format, as_format
+
+#: Lays out the output for a request.
+Build = Callable[[Request], Container]
+#: A tensor as it would be planned in each format, by the source's name.
+Options = Mapping[str, list[PlannedTensor]]
+
+_NATIVE_FORMATS = (*GGML_FORMATS, *(f"int{n}-g64-asym-f16" for n in range(2, 7)), "int8-ch-f16")
+_FOLDER_FORMATS = (*(f"int{bits}-g128" for bits in range(2, 7)), "int4-g32", "int8-ch")
+
+
+def options_of(build: Build, request: Request, default: Container) -> Options:
+    """For the tensors whose format the request leaves open. `default` is the request's output."""
+    is_gguf = isinstance(default, GgufContainer)
+    # What the user set is what stays the same under two very different formats.
+    narrow, wide = (
+        build(replace(request, format=name, pure=is_gguf))
+        for name in (("q4_0", "f32") if is_gguf else ("int4-g32", "int8-g32"))
+    )
+    if is_gguf:
+        return {
+            planned.source.name: _gguf_options(planned, request)
+            for planned, other in zip(narrow.tensors, wide.tensors, strict=True)
+            if planned.stored != other.stored and is_quantizable(planned.name, planned.shape)
+        }
+    open_names = [
+        planned.name
+        for planned, other in zip(narrow.tensors, wide.tensors, strict=True)
+        if planned.stored != other.stored
+    ]
+    names = _NATIVE_FORMATS if isinstance(default, NativeFile) else _FOLDER_FORMATS
+    options: dict[str, dict[Format | None, PlannedTensor]] = {name: {} for name in open_names}
+    for format in (None, *map(as_format, names)):
+        formats = dict.fromkeys(open_names, format) | dict(request.formats)
+        for planned in build(replace(request, formats=formats)).tensors:
+            if planned.name in options and (not format or format.fits(planned.shape)):
+                options[planned.name].setdefault(planned.format, planned)
+    return {name: list(by_format.values()) for name, by_format in options.items()}
+
+
+def _gguf_options(planned: PlannedTensor, request: Request) -> list[PlannedTensor]:
+    floats = ["f16", "f32"] if planned.source.type_name in ("f32", "f64") else ["f16"]
+    formats = [f for f in GGML_FORMATS.values() if planned.shape[-1] % f.block_size == 0]
+    method = planned.method or request.method
+    return [replace(planned, format=f, method=method) for f in (*formats, *map(as_format, floats))]
