@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import bitwright as bw
 from bitwright.merging import arrays
 from tests.merging import reference
+from tests.peers import require_module
 from tests.toy_models import assert_identical, random
 
 DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
@@ -130,3 +131,29 @@ LARGE = np.full(3, 6e4, np.float16)
 def test_refusals(options, message):
     with pytest.raises(bw.BitwrightError, match=message):
         bw.merge([LARGE, LARGE], **options)
+
+
+@pytest.mark.parametrize(
+    ("method", "ours", "theirs"),
+    [
+        ("linear", {"weights": [1, 3]}, {"weight": [1.0, 3.0]}),
+        ("slerp", {"weights": [3, 1]}, {"t": 0.25}),
+        ("task_arithmetic", {"weights": [0.7, -1]}, {"weight": [0.7, -1.0]}),
+        ("ties", {"density": 0.3}, {"weight": 1.0, "density": 0.3}),
+        (
+            "ties",
+            {"weights": [1, 2], "scale": 2},
+            {"weight": [1.0, 2.0], "density": 0.2, "lambda": 2.0},
+        ),
+    ],
+)
+def test_it_matches_mergekit(method, ours, theirs):
+    torch, peer = require_module("torch"), require_module("mergekit.merge_methods")
+    # In float32, since mergekit's choice among equal changes is left to an unstable sort.
+    models, base = family((301, 501))
+    inputs = models if method in ("linear", "slerp") else [*models, base]
+    base_index = {"linear": None, "slerp": 0}.get(method, 2)
+    tensors = [*map(torch.from_numpy, inputs)]
+    expected = peer.merge_tensors(tensors, method, parameters=theirs, base_index=base_index)
+    merged = bw.merge(models, method, base=base if base_index else None, **ours)
+    assert_allclose(merged, expected.numpy(), rtol=1e-5, atol=1e-6)

@@ -17,7 +17,7 @@ def low_rank_factors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """b and a that minimize tr(G D H Dᵀ) for D = error − b @ a, which is shaped (out, in).
 
-    H is the inputs' `gram` matrix. `bands` are the diagonal blocks of the outputs'
+    H is the inputs' `gram` matrix, or its diagonal. `bands` are the diagonal blocks of the outputs'
     Fisher matrix G. With G = RᵀR, the best b is R⁻¹ times the top eigenvectors of R E H Eᵀ Rᵀ.
     """
     size = float(np.abs(error).max()) or 1.0
@@ -25,11 +25,16 @@ def low_rank_factors(
         raise TensorError(f"found {first_unusable(error)}")
     roots = [cholesky(band, check_finite=False) for band in _damped_bands(bands)]
     seen = _by_band(np.matmul, roots, error / size)
-    inputs = None if gram is None else _damped(gram, _INPUT_DAMPING)
+    inputs = np.ones(error.shape[1]) if gram is None else gram
+    inputs = (
+        _damped(inputs, _INPUT_DAMPING)
+        if inputs.ndim == 2
+        else (inputs / inputs.mean()).astype(np.float32)
+    )
 
     def times(columns: np.ndarray) -> np.ndarray:
         inner = seen.T @ columns
-        return seen @ (inner if inputs is None else inputs @ inner)
+        return seen @ (inputs @ inner if inputs.ndim == 2 else inputs[:, None] * inner)
 
     directions = _top_eigenvectors(times, len(error), min(rank, *error.shape))
     b, a = _by_band(solve_triangular, roots, directions), directions.T @ seen

@@ -30,6 +30,7 @@ def apply_lora(model: Model, *adapters: str | Path) -> Checkpoint:
         adapter = read_adapter(source)
         with naming(str(source)):
             checkpoint = _Adaptation(checkpoint, adapter).result()
+        checkpoint = replace(checkpoint, name=f"{checkpoint.name}+{Path(source).resolve().name}")
     return checkpoint
 
 

@@ -12,6 +12,7 @@ from bitwright.analysis.display import Displayed
 from bitwright.analysis.progress import Progress, WeightCounter
 from bitwright.atomic import atomic_folder
 from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.gguf.reversal import as_transformers
 from bitwright.checkpoints.gguf.tensor_map import TensorMap
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
@@ -22,6 +23,7 @@ from bitwright.merging.adapter import write_adapter
 from bitwright.merging.correction import low_rank_factors
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE
+from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.sizes import size_text
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class CorrectionReport(Displayed):
     def blocks(self) -> Iterator[str]:
         yield from self.notes
         tokens = self.calibration_tokens
-        how = f"calibrated on {tokens:,} tokens" if tokens else "--calibrate would cancel far more"
+        how = f"calibrated on {tokens:,} tokens" if tokens else "--calibrate would cancel more"
         yield (
             f"Wrote {self.path}: rank {self.rank} for {self.layers} layers, "
             f"{size_text(self.nbytes)}; {how}"
@@ -65,7 +67,7 @@ def correct(
 ) -> CorrectionReport:
     """Write the adapter for `quantized` that brings its linear layers closest to `model`'s.
 
-    With `calibrate`, as for `compress`, closeness is that of the predictions, not of the weights.
+    Inputs are weighted by an estimate or, with `calibrate` as for `compress`, by running the model.
     """
     if rank < 1:
         raise BitwrightError(f"the rank must be 1 or more, not {rank}")
@@ -132,10 +134,13 @@ def _is_layer(tensor: Tensor) -> bool:
 
 def _from_weights(pair: _Pair, rank: int, progress: Progress | None) -> Factors:
     counter, factors = WeightCounter(len(pair.layers), progress), {}
+    estimates = EstimatedImportance(pair.original)
     for name in pair.layers:
+        tensor = pair.original.tensors[name]
         with naming(name):
-            exact = pair.matrix(pair.original.tensors[name], name)
-            factors[name] = low_rank_factors(exact - pair.matrix(pair.copies[name], name), rank)
+            error = pair.matrix(tensor, name) - pair.matrix(pair.copies[name], name)
+            importance = estimates.of(PlannedTensor(name, tensor, transposed=tensor.transposed))
+            factors[name] = low_rank_factors(error, rank, importance)
         counter.advance(1)
     return factors
 
