@@ -19,6 +19,7 @@ def test_each_extra_that_a_message_names_exists():
     ("module", "extra", "options"),
     [
         ("distributed", "dask", ["--scheduler", ""]),
+        ("matplotlib", "plot", ["--html", "page.html"]),
         ("torch", "models", ["--calibrate"]),
     ],
 )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bitwright.analysis.diagnostics import scale_sensitivity as scale_sensitivity
     from bitwright.analysis.distributions import Distribution as Distribution
     from bitwright.analysis.distributions import describe as describe
+    from bitwright.analysis.figures import plot_weights as plot_weights
     from bitwright.analysis.formats import analyze as analyze
     from bitwright.analysis.generators import generate_gaussian_weights as generate_gaussian_weights
     from bitwright.analysis.generators import (
@@ -85,6 +86,7 @@ _EXPORTS = {
     ],
     "analysis.diagnostics": ["error_bound", "outlier_impact", "scale_sensitivity"],
     "analysis.distributions": ["Distribution", "describe"],
+    "analysis.figures": ["plot_weights"],
     "analysis.formats": ["analyze"],
     "analysis.generators": [
         "generate_gaussian_weights",

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bitwright.analysis import figures
 from bitwright.analysis.baseline import report_header
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.generators import (
@@ -23,6 +24,10 @@ from bitwright.errors import BitwrightError, naming
 from bitwright.formats import Format, as_format
 from bitwright.quantization import compare, measure, quantize
 from bitwright.quantization.inputs import as_floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 LARGEST_SUITE = 1 << 28
 _CHANNELS = 16
@@ -92,6 +97,11 @@ class BenchmarkSuite(Displayed):
     def pareto_front(self) -> list[BenchmarkResult]:
         """The cases that no other beats on both compression and SQNR; smallest first."""
         return pareto_front(self.results, error=lambda result: -result.sqnr_db)
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Size against error, with the Pareto front."""
+        named = {result.name: result for result in self.results}
+        return figures.tradeoff(named, "Benchmark suite", ax, self.pareto_front())
 
     def to_dict(self) -> dict[str, Any]:
         return {

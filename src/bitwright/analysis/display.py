@@ -1,53 +1,26 @@
-"""Results as text, HTML and JSON, alike in a terminal and a notebook."""
+"""Results as text, HTML, JSON, CSV and data frames, alike in a terminal and a notebook."""
 
-import html
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
+from bitwright.analysis.pages import Picture, blocks_html, page_html
+from bitwright.analysis.records import Record, csv_text, flattened
+from bitwright.atomic import atomic_file
+from bitwright.extras import require_extra
+from bitwright.tables import Table as Table
+from bitwright.tables import printable as printable
+from bitwright.tables import shape_text as shape_text
 
-
-@dataclass(frozen=True)
-class Table:
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    #: One letter for each column: "l" for left, "r" for right.
-    alignment: str
-
-    def __str__(self) -> str:
-        rows = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-        def aligned(cell: str, width: int, side: str) -> str:
-            padding = " " * (width - cell_len(cell))
-            return cell + padding if side == "l" else padding + cell
-
-        rows.insert(1, ["-" * width for width in widths])
-        return "\n".join(
-            "  ".join(map(aligned, row, widths, self.alignment)).rstrip() for row in rows
-        )
-
-    def to_html(self) -> str:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            sides = ("left" if side == "l" else "right" for side in self.alignment)
-            return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
-                    for cell, side in zip(cells, sides, strict=True)
-                )
-            )
-
-        return (
-            f"<table>{row('th', self.headings)}{''.join(row('td', r) for r in self.rows)}</table>"
-        )
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class Displayed(ABC):
-    """A result that shows itself as paragraphs and tables."""
+    """A result that shows itself as paragraphs and tables. Given a path, an export also saves."""
 
     @abstractmethod
     def blocks(self) -> Iterator[str | Table]: ...
@@ -55,18 +28,37 @@ class Displayed(ABC):
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
 
-    def to_json(self) -> str:
-        return strict_json(self.to_dict())
+    def records(self) -> list[Record]:
+        """The rows of `to_pandas` and `to_csv`: its results, else its tensors, else just itself."""
+        values = self.to_dict()
+        return [flattened(row) for row in values.get("results", values.get("tensors", [values]))]
+
+    def page(self) -> tuple[str, list[str | Table | Picture]]:
+        """The title and contents of `to_html`."""
+        return "bitwright", list(self.blocks())
+
+    def to_pandas(self) -> "DataFrame":
+        require_extra("plot", "to_pandas")
+        from pandas import DataFrame
+
+        return DataFrame(self.records())
+
+    def to_json(self, path: str | Path | None = None) -> str:
+        return _saved(strict_json(self.to_dict()), path)
+
+    def to_csv(self, path: str | Path | None = None) -> str:
+        return _saved(csv_text(_finite(self.records())), path)
+
+    def to_html(self, path: str | Path | None = None) -> str:
+        """One page that needs no other file."""
+        return _saved(page_html(*self.page()), path)
 
     def __repr__(self) -> str:
         texts = (printable(b) if isinstance(b, str) else str(b) for b in self.blocks())
         return "\n\n".join(texts)
 
     def _repr_html_(self) -> str:
-        return "".join(
-            f"<p>{html.escape(block)}</p>" if isinstance(block, str) else block.to_html()
-            for block in self.blocks()
-        )
+        return blocks_html(self.blocks())
 
 
 def strict_json(values: dict[str, Any]) -> str:
@@ -74,15 +66,11 @@ def strict_json(values: dict[str, Any]) -> str:
     return json.dumps(_finite(values), indent=2)
 
 
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a tensor's name cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return " x ".join(map(str, shape)) or "scalar"
+def _saved(text: str, path: str | Path | None) -> str:
+    if path is not None:
+        with atomic_file(Path(path).expanduser()) as staged:
+            staged.write_bytes(text.encode(errors="backslashreplace"))
+    return text
 
 
 def _finite(value: Any) -> Any:

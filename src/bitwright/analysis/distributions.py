@@ -1,7 +1,7 @@
 """The shape of a tensor's distribution: moments over every value, and fits to a sample."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -33,6 +33,15 @@ class Fit:
     @property
     def name(self) -> str:
         return {"norm": "normal", "laplace": "Laplace", "t": "Student t"}[self.family]
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        # Not scipy.stats: it takes longer to import, and to fit one t, than all of this takes.
+        from scipy.special import ndtr, stdtr
+
+        z = (values - self.parameters["loc"]) / self.parameters["scale"]
+        if self.family == "laplace":
+            return 0.5 - np.sign(z) * np.expm1(-np.abs(z)) / 2
+        return ndtr(z) if self.family == "norm" else stdtr(self.parameters["df"], z)
 
     def __str__(self) -> str:
         return f"{self.name}({self.parameters['df']:.1f})" if self.family == "t" else self.name
@@ -132,36 +141,25 @@ def describe(
 
 
 def _fits(sample: np.ndarray) -> tuple[Fit, ...]:
-    # Not scipy.stats: it takes longer to import, and to fit one t, than all of this takes.
-    from scipy.special import ndtr, stdtr
-
     sample, size = np.sort(sample), sample.size
     if size < _FEWEST_FITTED or sample[0] == sample[-1]:
         return ()
 
-    def fit(family: str, cdf: Callable[[Any], Any], cost: float, **parameters: float) -> Fit:
+    def fit(family: str, cost: float, **parameters: float) -> Fit:
         """`cost` is the mean negative log-likelihood at a scale of 1."""
-        gaps = cdf((sample - parameters["loc"]) / parameters["scale"]) - np.arange(size) / size
+        gaps = Fit(family, parameters, 0, 0).cdf(sample) - np.arange(size) / size
         bic = 2 * size * (cost + math.log(parameters["scale"])) + len(parameters) * math.log(size)
         return Fit(family, parameters, float(max(gaps.max(), 1 / size - gaps.min())), float(bic))
 
     median = float(np.median(sample))
     spread = float(np.abs(sample - median).mean())
     df, shift, stretch, t_cost = _student_t((sample - median) / spread)
+    normal_cost = math.log(2 * math.pi * math.e) / 2
     fits = (
-        fit(
-            "norm", ndtr, math.log(2 * math.pi * math.e) / 2,
-            loc=float(sample.mean()), scale=float(sample.std()),
-        ),
-        fit(
-            "laplace", lambda z: 0.5 - np.sign(z) * np.expm1(-np.abs(z)) / 2, 1 + math.log(2),
-            loc=median, scale=spread,
-        ),
-        fit(
-            "t", lambda z: stdtr(df, z), t_cost,
-            df=df, loc=median + shift * spread, scale=stretch * spread,
-        ),
-    )  # fmt: skip
+        fit("norm", normal_cost, loc=float(sample.mean()), scale=float(sample.std())),
+        fit("laplace", 1 + math.log(2), loc=median, scale=spread),
+        fit("t", t_cost, df=df, loc=median + shift * spread, scale=stretch * spread),
+    )
     return tuple(sorted(fits, key=lambda each: each.bic))
 
 

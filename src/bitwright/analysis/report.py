@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bitwright.analysis import figures
 from bitwright.analysis.baseline import report_header
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.distributions import (
@@ -13,11 +14,16 @@ from bitwright.analysis.distributions import (
     Distribution,
     distribution_table,
 )
+from bitwright.analysis.pages import Picture
 from bitwright.analysis.results import FormatResult
 from bitwright.analysis.timing import Timing
 from bitwright.analysis.tradeoffs import pareto_front
 from bitwright.formats import Format, as_format
 from bitwright.sizes import size_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _TENSORS_SHOWN = 5
 
@@ -48,6 +54,25 @@ class Report(Displayed):
     def pareto_front(self) -> list[FormatResult]:
         """The formats that no other beats on both size and error; smallest first."""
         return pareto_front(self.results)
+
+    def by_tensor(self) -> "TensorsByFormat":
+        return TensorsByFormat(self.results)
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Size against error, with the Pareto front."""
+        named = {r.format + " + fallbacks" * bool(r.fallbacks): r for r in self.results}
+        return figures.tradeoff(named, self.name, ax, self.pareto_front())
+
+    def plot_layers(self, ax: "Axes | None" = None) -> "Figure":
+        """A heat map of SQNR by layer and format."""
+        return figures.sqnr_heat_map(self.results, self.name, ax)
+
+    def page(self) -> tuple[str, list[str | Table | Picture]]:
+        blocks: list[str | Table | Picture] = list(self.blocks())
+        blocks.insert(1, Picture("SQNR against bits per weight for each format", self.plot()))
+        if sum(tensor.error is not None for tensor in self.results[0].tensors) > 1:
+            blocks.append(Picture("SQNR of each layer in each format", self.plot_layers()))
+        return f"Formats for {self.name}", [*blocks, *self.by_tensor().blocks()]
 
     def to_dict(self) -> dict[str, Any]:
         timings = {format: {"timing": asdict(each)} for format, each in self.timings.items()}
@@ -100,3 +125,23 @@ class Report(Displayed):
             f"Kurtosis and outliers (beyond {OUTLIER_SIGMAS:g} std) count every value"
             + (f"; fits use a seeded sample of {SAMPLE_SIZE:,}." if sampled else ", as do fits.")
         )
+
+
+@dataclass(frozen=True, repr=False)
+class TensorsByFormat(Displayed):
+    """Each tensor in each format. A row's `format` differs from `asked` where it fell back."""
+
+    results: tuple[FormatResult, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [{"asked": r.format} | t.to_dict() for r in self.results for t in r.tensors]
+        return {"tensors": rows}
+
+    def blocks(self) -> Iterator[str | Table]:
+        rows = [
+            (same[0].name, *(f"{t.error.sqnr_db:.2f}" if t.error else "" for t in same))
+            for same in zip(*(result.tensors for result in self.results), strict=True)
+            if any(tensor.error for tensor in same)
+        ]
+        formats = [result.format for result in self.results]
+        yield Table(("SQNR dB", *formats), rows, "l" + "r" * len(formats))

@@ -15,6 +15,7 @@ from bitwright.cli.common import (
     progress_bar,
     with_lora,
 )
+from bitwright.cli.exports import CsvOption, Exports, HtmlOption
 
 
 def analyze(
@@ -30,6 +31,8 @@ def analyze(
     method: MethodOption = None,
     per_tensor: Annotated[bool, typer.Option("--tensors", help="Also list every tensor.")] = False,
     lora: LoraOption = None,
+    html: HtmlOption = None,
+    csv: CsvOption = None,
     baseline: BaselineOption = None,
     max_error_ratio: MaxErrorOption = None,
     max_slowdown: MaxSlowdownOption = None,
@@ -44,6 +47,7 @@ def analyze(
     from bitwright.threads import set_threads
 
     set_threads(threads)
+    exports = Exports(html, csv)
     gate = Gate.open(
         "analyze", baseline, max_error_ratio=max_error_ratio, max_slowdown=max_slowdown
     )
@@ -62,4 +66,5 @@ def analyze(
         for result in report:
             typer.echo(f"{tensor_table(result.format, result.tensors)}\n")
         typer.echo(f"{distribution_table(report.distributions, 'tensor')}\n")
+    exports.save(report, report.by_tensor() if per_tensor else report)
     gate.show(report, as_json)

@@ -26,6 +26,7 @@ from bitwright.cli.common import (
     show,
     with_lora,
 )
+from bitwright.cli.exports import CsvOption, Exports, HtmlOption
 from bitwright.errors import FormatError
 from bitwright.sizes import parse_size
 
@@ -94,6 +95,8 @@ def quantize(
     ] = False,
     per_tensor: Annotated[bool, Option("--tensors", help="Also list every tensor.")] = False,
     lora: LoraOption = None,
+    html: HtmlOption = None,
+    csv: CsvOption = None,
     scheduler: SchedulerOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
@@ -104,6 +107,7 @@ def quantize(
     from bitwright.threads import set_threads
 
     set_threads(threads)
+    exports = Exports(html, csv)
     with cluster_executor(scheduler) as executor, progress_bar("Quantizing", as_json) as progress:
         report = compress(
             with_lora(model, lora),
@@ -137,6 +141,7 @@ def quantize(
     if per_tensor and not as_json:
         typer.echo(f"{tensor_table('tensor', report.tensors)}\n")
     show(report, as_json)
+    exports.save(report)
 
 
 def _pairs(option: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bitwright.analysis import figures
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.inspection import format_table
+from bitwright.analysis.pages import Picture
 from bitwright.analysis.results import FormatResult, tensor_table
 from bitwright.models.config import CalibrationConfig
 from bitwright.planning.plans import Plan
 from bitwright.sizes import size_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +58,22 @@ class CompressionReport(Displayed, FormatResult):
             shape = f"{config.num_samples} × {config.sequence_length}"
             yield "; ".join([f"Calibrated on {shape} tokens of {config.source}", *self.notes])
         yield self._summary()
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Bits per weight in each layer, by format."""
+        return figures.bits_by_layer(self.tensors, self.model, ax)
+
+    def plot_errors(self, ax: "Axes | None" = None) -> "Figure":
+        """Each tensor's SQNR, by layer."""
+        return figures.sqnr_by_layer(self.tensors, self.model, ax)
+
+    def page(self) -> tuple[str, list[str | Table | Picture]]:
+        *details, summary = self.blocks()
+        pictures = [Picture("Bits per weight in each layer", self.plot())]
+        if self.error.max_error:
+            pictures.append(Picture("SQNR of each tensor, by layer", self.plot_errors()))
+        every = tensor_table("every tensor", self.tensors)
+        return f"{self.model} as {self.format}", [summary, *pictures, *details, every]
 
     def _calibration_dict(self) -> dict[str, Any]:
         if not (config := self.calibration):

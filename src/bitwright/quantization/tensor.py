@@ -14,6 +14,8 @@ from bitwright.formats.format import DOUBLE_QUANTIZATION_SPAN
 from bitwright.quantization.backend import kernels
 from bitwright.quantization.error_stats import ErrorStats
 from bitwright.quantization.inputs import FLOAT_DTYPES, as_matrix, unusable_error
+from bitwright.sizes import size_text
+from bitwright.tables import Table, shape_text
 
 SLAB_VALUES = 1 << 24
 
@@ -126,6 +128,15 @@ class QuantizedTensor:
             f"QuantizedTensor({self.format}, shape={self.shape}, nbytes={self.nbytes}, "
             f"bits_per_weight={self.bits_per_weight:.4g})"
         )
+
+    def _repr_html_(self) -> str:
+        def row(name: str, kind: object, shape: tuple[int, ...], nbytes: int) -> list[str]:
+            bits = f"{8 * nbytes / max(1, self.size):.3f}"
+            return [name, str(kind), shape_text(shape), size_text(nbytes), bits]
+
+        rows = [row(name, p.dtype, p.shape, p.nbytes) for name, p in self.parts.items()]
+        rows.append(row("total", self.format, self.shape, self.nbytes))
+        return Table(("part", "type", "shape", "size", "bits/weight"), rows, "lllrr").to_html()
 
     @property
     def _matrix_shape(self) -> tuple[int, int]:
