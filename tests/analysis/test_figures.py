@@ -54,6 +54,15 @@ def test_bars_add_up_to_each_layers_bits(source, tmp_path):
     assert sum(len(line.get_xdata()) for line in drawn(report.plot_errors()).lines) == 7
 
 
+def test_a_plan_draws_its_bits(source):
+    plan = bw.plan(source, bits_per_weight=6, output="q.safetensors")
+    bars = drawn(plan.plot()).patches
+    assert plan.to_pandas().nbytes.sum() == plan.result.nbytes
+    assert 4 < sum(bar.get_height() for bar in bars) / 4 < 7
+    with pytest.raises(bw.BitwrightError, match="dry_run"):
+        bw.Plan(plan.formats).plot()
+
+
 def test_the_histogram_counts_every_weight_and_marks_the_range():
     weights = bw.generate_weights_with_outliers((64, 256))
     ax = drawn(bw.plot_weights(weights, "int8", "percentile", percentile=98))

@@ -3,16 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bitwright.analysis import figures
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.inspection import format_table
+from bitwright.analysis.records import Record, flattened
 from bitwright.analysis.results import FormatResult
 from bitwright.atomic import atomic_file
 from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import BitwrightError, naming
 from bitwright.formats import as_format
 from bitwright.sizes import size_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 VERSION_KEY, VERSION = "bitwright_plan", 1
 KEEP = "keep"
@@ -76,6 +82,19 @@ class Plan(Displayed):
             "calibrated": self.calibrated,
             "formats": {name: str(format) for name, format in self.formats.items()},
         }
+
+    def records(self) -> list[Record]:
+        if self.result is None:
+            return [{"name": name, "format": str(format)} for name, format in self.formats.items()]
+        return [flattened(tensor.to_dict()) for tensor in self.result.tensors]
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Bits per weight in each layer, by format."""
+        if self.result is None:
+            raise BitwrightError(
+                "this plan has no shapes; plot compress(model, output, plan=plan, dry_run=True)"
+            )
+        return figures.bits_by_layer(self.result.tensors, self.model, ax)
 
     def blocks(self) -> Iterator[str | Table]:
         if self.result is None or self.file_nbytes is None:

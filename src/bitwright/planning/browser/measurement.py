@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bitwright.errors import BitwrightError
+from bitwright.extras import require_extra
 from bitwright.planning.browser.runtime import FILES, Runtime
 from bitwright.planning.browser.server import serving
 from bitwright.planning.inference import Workload
@@ -50,10 +51,8 @@ def measure_in_browser(
     timeout: float = TIMEOUT_SECONDS,
 ) -> Measurement:
     """`paths` are the files of one GGUF model."""
-    try:
-        from playwright.sync_api import Error
-    except ImportError:
-        raise BitwrightError("measuring needs Playwright: install bitwright[browser]") from None
+    require_extra("browser", "measuring in a browser")
+    from playwright.sync_api import Error
 
     models = {f"/model-{number}.gguf": path for number, path in enumerate(paths)}
     options = {
