@@ -58,7 +58,9 @@ def test_a_plan_draws_its_bits(source):
     plan = bw.plan(source, bits_per_weight=6, output="q.safetensors")
     bars = drawn(plan.plot()).patches
     assert plan.to_pandas().nbytes.sum() == plan.result.nbytes
-    assert 4 < sum(bar.get_height() for bar in bars) / 4 < 7
+    (embedding,) = (t for t in plan.result.tensors if "embed" in t.name)
+    first = [bar.get_height() for bar in bars if round(bar.get_center()[0]) == 0]
+    assert first == [pytest.approx(embedding.bits_per_weight)]
     with pytest.raises(bw.BitwrightError, match="dry_run"):
         bw.Plan(plan.formats).plot()
 

@@ -7,7 +7,7 @@ import pickle
 import secrets
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -70,6 +70,8 @@ def _from_executor(call: Callable[..., Result], *arguments: Any) -> Result:
         return call(*arguments)
     except (BitwrightError, MemoryError):
         raise
+    except CancelledError:
+        raise BitwrightError("the work was cancelled, or its scheduler was lost") from None
     # Each executor has its own errors for a lost worker or scheduler.
     except Exception as error:
         cause = " ".join(str(error).split())

@@ -1,5 +1,6 @@
 """Connecting a command to a Dask cluster."""
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ def cluster_executor(address: str | None) -> Iterator[Executor | None]:
         raise BitwrightError("--scheduler needs an address, such as tcp://127.0.0.1:8786")
     from distributed import Client
 
+    # The client logs tracebacks both for losses that it survives and for those that it raises.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
