@@ -14,7 +14,7 @@ def test_an_array_gets_its_distribution_gaps_and_front():
     assert report["q4_0"].bound_gap_db == pytest.approx(27.093 - report["q4_0"].sqnr_db, abs=1e-3)
     assert report.distributions["array"].best_fit.family == "norm"
     assert "seeded sample of 4,096" in str(report)
-    assert not bw.analyze(weights, "int8", statistics=False).distributions
+    assert not bw.analyze(weights, "int8").distributions
 
 
 def test_a_model_describes_each_weight_and_shows_the_heaviest_tails(tmp_path):
@@ -22,7 +22,7 @@ def test_a_model_describes_each_weight_and_shows_the_heaviest_tails(tmp_path):
     spiky[0, 0] = 1000
     extra = {f"layers.{number}.up_proj.weight": random(8, 32) for number in range(20, 26)}
     extra |= {"flat.weight": np.zeros((8, 32), np.float32), "spiky.weight": spiky}
-    report = bw.analyze(save_model(tmp_path / "m", toy_tensors() | extra), "q4_0")
+    report = bw.analyze(save_model(tmp_path / "m", toy_tensors() | extra), "q4_0", statistics=True)
     result, data = report["q4_0"], json.loads(report.to_json())
     assert list(data["distributions"]) == [t.name for t in result.tensors if t.error]
     assert data["distributions"]["spiky.weight"]["kurtosis"] > 4000

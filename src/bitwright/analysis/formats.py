@@ -38,14 +38,15 @@ def analyze(
     formats: Iterable[Format | str] | Format | str | None = None,
     *,
     method: str | None = None,
-    statistics: bool = True,
+    statistics: bool | None = None,
     timed: bool = False,
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """The error and true size of each format, for an (out, in) array, hub id, folder or file.
 
-    With `statistics`, the report also describes the distribution of each weight tensor.
+    With `statistics`, the report also describes the distribution of each weight tensor. That costs
+    as much as several formats, so by default it is left out for a single one.
     With `timed`, it holds the timings that `check_baseline` compares. The workers of an `executor`
     share a model's tensors between them; see docs/clusters.md.
     """
@@ -55,6 +56,7 @@ def analyze(
         chosen = [format for format in chosen if not clipping_problem(format, method)]
     if not chosen:
         raise FormatError("name at least one format to analyze")
+    statistics = len(chosen) > 1 if statistics is None else statistics
     if isinstance(weights_or_model, str | Path | Checkpoint):
         checkpoint = open_checkpoint(weights_or_model)
         workers = Workers(executor, checkpoint)

@@ -58,6 +58,7 @@ def analyze(
             with_lora(model, lora),
             names,
             method=method,
+            statistics=True,
             timed=timed,
             executor=executor,
             progress=progress,

@@ -10,18 +10,18 @@ from bitwright.kernels.codes import Levels, load_levels
 from bitwright.kernels.compiler import Floats, OutBytes, helper, kernel
 from bitwright.kernels.error_sums import add_run, no_sums
 from bitwright.kernels.floats import (
-    READ_AHEAD,
     RawMatrix,
+    Row,
     is_clean,
     read,
-    read_ahead,
     row_of,
     row_over,
 )
 from bitwright.kernels.packing import (
     SideArrays,
-    block_count,
-    pack_block,
+    codes_are_bytes,
+    fills_blocks,
+    pack_tile,
     packed_room,
     read_parameters,
     read_super_scales,
@@ -43,6 +43,7 @@ from bitwright.kernels.simd import (
     address,
     copy_bytes,
     load,
+    prefetch,
     scratch,
     splat,
     store,
@@ -52,9 +53,11 @@ from bitwright.kernels.tiles import (
     has_long_groups,
     lane_length,
     packed_bytes,
+    packed_offset,
     tile_at,
     tile_length,
     tile_room,
+    tile_runs,
     transpose_square,
 )
 
@@ -72,7 +75,6 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
     The loop returns whether everything was finite, then the error sums.
     """
     given, searching = fit == "given", fit == "mse"
-    group_size = format.group_size
     long, in_blocks = has_long_groups(format), format.layout is not None
     room, square_room = tile_room(format), LANES * (lane_length(format) + LANES)
 
@@ -92,41 +94,45 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
         threshold: float,
         error_scales: Floats,
     ) -> tuple[Any, ...]:
-        values, decoded = scratch(np.float32, room), scratch(np.float32, room)
+        values, spare = scratch(np.float32, room), scratch(np.float32, room)
         by_lane, weights = scratch(np.float32, square_room), scratch(np.float32, square_room)
         steps, offsets = scratch(np.float32, LANES), scratch(np.float32, LANES)
-        codes, packed = scratch(np.uint8, room), scratch(np.uint8, packed_room(format))
+        codes, staging = scratch(np.uint8, room), scratch(np.uint8, packed_room(format))
         side = SideArrays(address(scales), address(zero_points), address(super_scales))
-        importance_row = row_over(importance)
-        levels = load_levels(format, table)
+        importance_row, levels = row_over(importance), load_levels(format, table)
         sums, finite, poisoned = no_sums(), True, splat(0)
         weights_are_ones = False
-        _clear(values, 0, room)
         end = left + piece.shape[1]
 
         for row in range(top, top + piece.shape[0]):
             source = row_of(piece, kind, row - top)
             column = left
             while column < end:
+                at = column - left
                 count, groups, grouped = tile_at(format, column, end)
                 first = group_index(format, row, column, columns)
-                target = address(data) + (
-                    row * packed_bytes(format, columns) + packed_bytes(format, column)
-                )
-                if not long:
-                    finite &= read(source, column - left, count, values)
-                    _clear(values, count, tile_length(format))
+                nbytes = packed_bytes(format, count)
+                target = address(data) + packed_offset(format, row, column, columns)
+                in_place = data.size > 0 and fills_blocks(format, count)
+                packed = target if in_place else staging
+
+                low = high = splat(0)
+                ranging = long and groups > 0 and not given
+                if ranging:
+                    lowest, highest, all_finite = run_range(source, at, grouped, values)
+                    low, high = splat(min(lowest, 0)), splat(max(highest, 0))
+                    finite &= all_finite
+                if not ranging or grouped > count:
+                    finite &= read(source, at, count, values)
+                _clear(values, count, count + 1 if long else tile_length(format))
 
                 if given:
-                    if in_blocks:
-                        copy_bytes(packed, target, packed_bytes(format, count))
+                    if in_blocks and not in_place:
+                        copy_bytes(staging, target, nbytes)
                     stored = read_parameters(format, packed, side, first, groups)
                     spread(format, stored, steps, offsets)
                 elif groups:
-                    if long:
-                        lowest, highest, _ = run_range(source, column - left, grouped, values)
-                        low, high = splat(min(lowest, 0)), splat(max(highest, 0))
-                    else:
+                    if not long:
                         low, high = tile_ranges(format, values, searching)
                     super_scale = read_super_scales(format, side, first, groups)
                     if searching:
@@ -134,13 +140,11 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
                         if not long:
                             _give_each_group_a_lane(format, values, by_lane)
                             if not weights_are_ones or count < tile_length(format):
-                                read(importance_row, within, count, decoded)
-                                _clear(decoded, count, tile_length(format))
-                                _give_each_group_a_lane(format, decoded, weights)
+                                read(importance_row, within, count, spare)
+                                _clear(spare, count, tile_length(format))
+                                _give_each_group_a_lane(format, spare, weights)
                                 weights_are_ones = uniform and count == tile_length(format)
-                        tile = Groups(
-                            by_lane, weights, source, column - left, grouped, importance_row, within
-                        )
+                        tile = Groups(by_lane, weights, source, at, grouped, importance_row, within)
                         stored = search(format, levels, tile, low, high, super_scale)
                     else:
                         stored = minmax(format, levels, low, high, super_scale)
@@ -149,21 +153,22 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
                     if in_blocks or scales.size:
                         write_parameters(format, stored, packed, side, first, groups)
 
-                if long:
-                    # These values are in the cache by now, so fetch the next group's meanwhile.
-                    ahead = READ_AHEAD if given else (group_size or columns) * source.stride
-                    finite &= read_ahead(source, column - left, count, values, ahead)
                 if data.size:
-                    _encode_tile(format, levels, values, count, steps, offsets, codes)
-                    for block in range(block_count(format)):
-                        pack_block(format, codes, packed, block)
-                    copy_bytes(target, packed, packed_bytes(format, count))
+                    out = target if in_place and codes_are_bytes(format) else codes
+                    # A long group is read in one burst, so fetch the next during the arithmetic.
+                    upcoming = row_of(piece, kind, row - top + 1)
+                    _encode_tile(format, levels, values, count, steps, offsets, out, upcoming, at)
+                    if not (in_place and codes_are_bytes(format)):
+                        store(codes + count, splat(0, np.int32))  # a last byte's spare bits
+                        pack_tile(format, codes, count, packed)
+                    if not in_place:
+                        copy_bytes(target, staging, nbytes)
                 if threshold >= 0:
-                    _round_tile(format, levels, values, count, steps, offsets, decoded)
+                    _round_tile(format, levels, values, count, steps, offsets, spare)
                     if error_scales.size:
                         _scale(values, address(error_scales) + column % columns, count)
-                        _scale(decoded, address(error_scales) + column % columns, count)
-                    sums = add_run(sums, values, decoded, count, threshold)
+                        _scale(spare, address(error_scales) + column % columns, count)
+                    sums = add_run(sums, values, spare, count, threshold)
                 column += count
         return finite and is_clean(poisoned), sums[0], sums[1], sums[2], sums[3], sums[4]
 
@@ -197,16 +202,19 @@ def _encode_tile(
     steps: Pointer,
     offsets: Pointer,
     codes: Pointer,
+    upcoming: Row,
+    at: int,
 ) -> None:
     divisors = scratch(np.float32, LANES)
     store(divisors, divisor_of(load(steps)))
-    length = lane_length(format)
-    for lane in range((count + length - 1) // length):
+    runs, length = tile_runs(format, count)
+    for lane in range(runs):
         divisor, offset = splat(divisors[lane]), splat(offsets[lane])
         for within in range(0, length, LANES):
             index = lane * length + within
+            if has_long_groups(format):
+                prefetch(upcoming.start + (at + index) * upcoming.stride)
             store(codes + index, encode(format, levels, load(values + index), divisor, offset))
-    store(codes + count, splat(0, np.int32))  # The last byte's spare bits are always 0.
 
 
 @helper
@@ -221,8 +229,8 @@ def _round_tile(
 ) -> None:
     divisors = scratch(np.float32, LANES)
     store(divisors, divisor_of(load(steps)))
-    length = lane_length(format)
-    for lane in range((count + length - 1) // length):
+    runs, length = tile_runs(format, count)
+    for lane in range(runs):
         divisor, step, offset = splat(divisors[lane]), splat(steps[lane]), splat(offsets[lane])
         for within in range(0, length, LANES):
             index = lane * length + within

@@ -13,6 +13,7 @@ from bitwright.formats.format import DOUBLE_QUANTIZATION_SPAN
 from bitwright.formats.grids import F16
 from bitwright.formats.layouts import Fields, Stream
 from bitwright.kernels.codes import code_of, value_of
+from bitwright.kernels.compiler import helper
 from bitwright.kernels.scales import Stored, groups_per_block
 from bitwright.kernels.simd import (
     LANES,
@@ -43,23 +44,51 @@ class SideArrays(NamedTuple):
 
 
 @inline
-def block_count(format: Format) -> int:
-    return -(-tile_length(format) // _block(format)[0])
-
-
-@inline
 def packed_room(format: Format) -> int:
-    return block_count(format) * _block(format)[1]
+    return _block_count(format, tile_length(format)) * _block(format)[1]
 
 
 @inline
-def pack_block(format: Format, codes: Pointer, packed: Pointer, block: Any) -> None:
+def codes_are_bytes(format: Format) -> bool:
+    """Whether packing would only copy them."""
+    return format.bits == 8 and not format.layout
+
+
+@inline
+def fills_blocks(format: Format, count: Any) -> Any:
+    """Whether a tile's vectors and blocks end exactly where its bytes do, so that it can be
+    packed or unpacked where it is stored, and not in scratch memory."""
+    if has_long_groups(format):
+        return count % _STREAM_CODES == 0
+    return (count == tile_length(format)) & (format.group_size % LANES == 0)
+
+
+@helper
+def pack_tile(format: Format, codes: Pointer, count: int, packed: Pointer) -> None:
+    for block in range(_block_count(format, count)):
+        _pack_block(format, codes, packed, block)
+
+
+@helper
+def unpack_tile(format: Format, packed: Pointer, count: int, codes: Pointer) -> None:
+    for block in range(_block_count(format, count)):
+        _unpack_block(format, packed, codes, block)
+
+
+@inline
+def _block_count(format: Format, count: Any) -> Any:
+    count = count if has_long_groups(format) else tile_length(format)  # a constant unrolls
+    return (count + _block(format)[0] - 1) // _block(format)[0]
+
+
+@inline
+def _pack_block(format: Format, codes: Pointer, packed: Pointer, block: Any) -> None:
     size, nbytes, fields = _block(format)
     _pack(fields, codes + block * size, packed + block * nbytes)
 
 
 @inline
-def unpack_block(format: Format, packed: Pointer, codes: Pointer, block: Any) -> None:
+def _unpack_block(format: Format, packed: Pointer, codes: Pointer, block: Any) -> None:
     size, nbytes, fields = _block(format)
     _unpack(fields, packed + block * nbytes, codes + block * size)
 
@@ -156,7 +185,8 @@ def _block(format: Format) -> tuple[int, int, Fields]:
 
 
 def _blocks(format: Format, packed: Pointer) -> Iterator[tuple[int, Pointer]]:
-    return ((block, packed + block * _block(format)[1]) for block in range(block_count(format)))
+    count = LANES // groups_per_block(format)
+    return ((block, packed + block * _block(format)[1]) for block in range(count))
 
 
 def _pack(fields: Fields, codes: Pointer, block: Pointer) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bitwright.formats import Format
 from bitwright.kernels.compiler import helper, kernel
-from bitwright.kernels.floats import RUN, RawMatrix, Row, read, row_of
+from bitwright.kernels.floats import RawMatrix, Row, read, row_of
 from bitwright.kernels.scales import minmax_is_signed, range_includes_zero
 from bitwright.kernels.simd import (
     LANES,
@@ -23,7 +23,7 @@ from bitwright.kernels.simd import (
     splat,
     where,
 )
-from bitwright.kernels.tiles import fold_rows, lane_length
+from bitwright.kernels.tiles import LONG_TILE, fold_rows, lane_length
 
 
 @inline
@@ -56,12 +56,15 @@ def widen_to_zero(format: Format, low: Vector, high: Vector) -> tuple[Vector, Ve
 
 @helper
 def run_range(row: Row, first: int, count: int, values: Pointer) -> tuple[float, float, bool]:
-    """The lowest and highest of `count` values, and whether all are finite."""
+    """The lowest and highest of `count` values, and whether all are finite.
+
+    Up to `LONG_TILE` of them are left in `values`, followed by copies of the first.
+    """
     low = other_low = splat(np.inf)
     high = other_high = -low
     finite = True
-    for start in range(0, count, RUN):
-        length = min(RUN, count - start)
+    for start in range(0, count, LONG_TILE):
+        length = min(LONG_TILE, count - start)
         finite &= read(row, first + start, length, values)
         for index in range(length, (length + 2 * LANES - 1) & -2 * LANES):
             values[index] = values[0]
@@ -75,7 +78,7 @@ def run_range(row: Row, first: int, count: int, values: Pointer) -> tuple[float,
 @kernel
 def range_finder() -> Callable[..., tuple[float, float, bool]]:
     def find(matrix: RawMatrix, kind: int) -> tuple[float, float, bool]:
-        values = scratch(np.float32, RUN)
+        values = scratch(np.float32, LONG_TILE)
         lowest, highest, all_finite = np.inf, -np.inf, True
         for row in range(matrix.shape[0]):
             low, high, finite = run_range(row_of(matrix, kind, row), 0, matrix.shape[1], values)

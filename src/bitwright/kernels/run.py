@@ -15,7 +15,7 @@ from bitwright.kernels.copies import converter
 from bitwright.kernels.decode import decoder
 from bitwright.kernels.encode import Fit, encoder
 from bitwright.kernels.error_sums import comparer
-from bitwright.kernels.floats import RUN, raw
+from bitwright.kernels.floats import raw
 from bitwright.kernels.histogram import COPIES, bin_counter
 from bitwright.kernels.pieces import (
     Piece,
@@ -213,7 +213,7 @@ def _repeated(format: Format, per_column: np.ndarray | None, columns: int) -> np
 
 
 def _cut_unit(format: Format) -> int:
-    return (format.group_size or RUN) if has_long_groups(format) else tile_length(format)
+    return (has_long_groups(format) and format.group_size) or tile_length(format)
 
 
 def _as_rows_alike(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

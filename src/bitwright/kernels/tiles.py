@@ -8,7 +8,6 @@ from typing import Any
 
 from bitwright.formats import Format
 from bitwright.formats.format import LONGEST_SHORT_GROUP
-from bitwright.kernels.floats import RUN
 from bitwright.kernels.simd import (
     LANES,
     Pointer,
@@ -20,6 +19,8 @@ from bitwright.kernels.simd import (
     store,
 )
 
+#: A row up to this long is read once, and stays in the L1 cache while it is encoded.
+LONG_TILE = 4096
 #: Room after a tile, so that loops may finish the vector or the packed word that they began.
 _SLACK = 64
 
@@ -31,12 +32,20 @@ def has_long_groups(format: Format) -> bool:
 
 @inline
 def lane_length(format: Format) -> int:
-    return RUN // LANES if has_long_groups(format) else format.group_size
+    return LONG_TILE // LANES if has_long_groups(format) else format.group_size
 
 
 @inline
 def tile_length(format: Format) -> int:
     return LANES * lane_length(format)
+
+
+@inline
+def tile_runs(format: Format, count: Any) -> tuple[Any, Any]:
+    """A tile of `count` weights as runs that each have one scale: how many, and how long."""
+    if has_long_groups(format):
+        return 1, count
+    return (count + format.group_size - 1) // format.group_size, format.group_size
 
 
 @inline
@@ -51,11 +60,11 @@ def tile_at(format: Format, column: Any, end: Any) -> tuple[Any, Any, Any]:
     size = format.group_size
     if not has_long_groups(format):
         count = minimum(left, tile_length(format))
-        return count, (count + size - 1) // size, count
+        return count, tile_runs(format, count)[0], count
     within = column % size if size else column
     if size:
         left = minimum(left, size - within)
-    return minimum(left, RUN), (within == 0).astype(left.dtype), left
+    return minimum(left, LONG_TILE), (within == 0).astype(left.dtype), left
 
 
 @inline
@@ -71,6 +80,11 @@ def packed_bytes(format: Format, count: Any) -> Any:
     if format.layout:
         return count // format.layout.size * format.layout.nbytes
     return (count * format.bits + 7) // 8
+
+
+@inline
+def packed_offset(format: Format, row: Any, column: Any, columns: Any) -> Any:
+    return row * packed_bytes(format, columns) + packed_bytes(format, column)
 
 
 def rows_run_together(format: Format, columns: int) -> bool:
