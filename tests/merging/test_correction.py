@@ -91,6 +91,22 @@ def test_peft_loads_it_and_calibration_helps(tmp_path, model_type):
     assert divergences[2] < divergences[1] < 0.8 * divergences[0]
 
 
+def test_it_trains_on_a_packed_folder(tmp_path):
+    torch, peft, transformers = map(require_module, ("torch", "peft", "transformers"))
+    model = tiny.save_model(tmp_path / "m")
+    bw.compress(model, tmp_path / "q", "int3-g32")
+    bw.correct(model, tmp_path / "q", tmp_path / "a", 4)
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "q", quantization_config=transformers.CompressedTensorsConfig(dequantize=True)
+    )
+    network = peft.PeftModel.from_pretrained(network, tmp_path / "a", is_trainable=True)
+    ids = torch.from_numpy(IDS[:1])
+    network(ids, labels=ids).loss.backward()
+    gradients = [each.grad for each in network.parameters() if each.requires_grad]
+    assert len(gradients) == 2 * 14
+    assert all(gradient.any() for gradient in gradients)
+
+
 def test_a_gguf_file_gets_the_adapter_that_the_same_codes_get_elsewhere(tmp_path):
     model, name = tiny.save_model(tmp_path / "m"), "model.layers.1.self_attn.q_proj.weight"
     results = []

@@ -96,6 +96,22 @@ def test_added_tokens_come_with_their_tokenizer(tmp_path, model):
     assert (tmp_path / "out" / "tokenizer.json").exists()
 
 
+@pytest.mark.parametrize("command", ["inspect", "estimate", "budget"])
+def test_sizes_count_a_head_that_the_adapter_unties(capsys, tmp_path, command):
+    base = tiny.save_model(tmp_path / "m", **TIED)
+    train(load_network(base), tmp_path / "a", modules_to_save=["lm_head"])
+    bw.compress(bw.apply_lora(base, tmp_path / "a"), tmp_path / "out", "f32")
+
+    def numbers(*arguments):
+        found = []
+        json.loads(run_command(capsys, command, *arguments, "--json")[1], parse_int=found.append)
+        return sorted(map(int, found))
+
+    adapted = numbers(base, "--lora", tmp_path / "a")
+    assert adapted != numbers(base)
+    assert adapted == pytest.approx(numbers(tmp_path / "out"), rel=1e-3)  # Names differ in length.
+
+
 @pytest.mark.parametrize("use_dora", [False, True])
 def test_convolutions(tmp_path, use_dora):
     torch = require_module("torch")

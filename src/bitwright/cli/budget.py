@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bitwright.cli.common import JsonOption, ModelArgument, show
+from bitwright.cli.common import JsonOption, LoraOption, ModelArgument, show, with_lora
 from bitwright.cli.limits import CacheTypeOption, ContextOption
 
 
@@ -32,13 +32,14 @@ def budget(
         Option(metavar="FOLDER", help="Your own copy of wllama, or a project with one."),
     ] = None,
     threads: Annotated[int, Option("--threads", "-t", min=1, help="Threads in the browser.")] = 1,
+    lora: LoraOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a model's download, startup and memory against limits. Exits with 1 if it fails."""
     from bitwright.pipeline.budgeting import check_budget
 
     report = check_budget(
-        model,
+        with_lora(model, lora),
         budget,
         format,
         context=context,

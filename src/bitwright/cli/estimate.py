@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from bitwright.cli.common import JsonOption, ModelArgument, show
+from bitwright.cli.common import JsonOption, LoraOption, ModelArgument, show, with_lora
 from bitwright.cli.limits import CacheTypeOption, ContextOption
 
 
@@ -31,13 +31,14 @@ def estimate(
     gradient_checkpointing: Annotated[
         bool, Option(help="Training: recompute activations in the backward pass.")
     ] = True,
+    lora: LoraOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """The memory to run or fine-tune a model, from its headers alone."""
     from bitwright.planning.estimation import estimate_memory
 
     result = estimate_memory(
-        model,
+        with_lora(model, lora),
         format,
         context=context,
         batch=batch,
