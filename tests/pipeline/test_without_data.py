@@ -93,8 +93,11 @@ def test_only_workers_read_the_matrices(cluster, source, expected, tmp_path, mon
     assert report.paths[0].read_bytes() == expected
 
 
-def test_a_worker_killed_midway_changes_no_byte(cluster, source, expected, tmp_path):
+@pytest.mark.parametrize("as_executor", [False, True])
+def test_a_worker_killed_midway_changes_no_byte(cluster, source, expected, tmp_path, as_executor):
     with cluster.get_client() as client:
+        client.wait_for_workers(2)  # A killed one is started again.
+        executor = client.get_executor() if as_executor else client
         alive = list(client.run(os.getpid).values())
 
         def kill_one(done, total):
@@ -102,7 +105,7 @@ def test_a_worker_killed_midway_changes_no_byte(cluster, source, expected, tmp_p
                 os.kill(alive.pop(), signal.SIGKILL)
 
         output = tmp_path / "q.safetensors"
-        bw.compress(source, output, "q4_0", executor=client.get_executor(), progress=kill_one)
+        bw.compress(source, output, "q4_0", executor=executor, progress=kill_one)
     assert len(alive) == 1
     assert output.read_bytes() == expected
 

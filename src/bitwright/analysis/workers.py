@@ -8,6 +8,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Executor, Future
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,15 +26,17 @@ _SAMPLED_PLACES, _SAMPLED_BYTES = 16, 1024
 
 
 class Workers:
-    """Without an executor, the work is done in this process as each result is asked for."""
+    """Without an executor, the work is done in this process as each result is asked for.
+
+    Only `submit`, `result` and `cancel` are used, so a Dask client serves as an executor.
+    """
 
     def __init__(self, executor: Executor | None, checkpoint: Checkpoint) -> None:
         if executor is not None and not hasattr(executor, "submit"):
             raise BitwrightError(
                 f"executor must be a concurrent.futures.Executor, not {executor!r}"
             )
-        # A Dask client makes an executor, but its own futures are of another kind.
-        self._executor = getattr(executor, "get_executor", lambda: executor)()
+        self._executor = executor
         paths = () if executor is None else checkpoint.paths
         self._files = tuple((str(path.absolute()), _fingerprint(path)) for path in paths)
         self._run = secrets.token_hex(8)  # Keeps Dask from reusing an earlier run's results.
@@ -62,7 +65,8 @@ class Workers:
                 yield _from_executor(waiting.popleft()[0].result)
         finally:
             for future, _ in waiting:
-                future.cancel()
+                with suppress(Exception):  # Its scheduler may be gone.
+                    future.cancel()
 
 
 def _from_executor(call: Callable[..., Result], *arguments: Any) -> Result:

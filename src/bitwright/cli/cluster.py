@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -34,7 +34,8 @@ def cluster_executor(address: str | None) -> Iterator[Executor | None]:
     from distributed import Client
 
     # The client logs tracebacks both for losses that it survives and for those that it raises.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in "distributed", "distributed.client":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
@@ -42,4 +43,5 @@ def cluster_executor(address: str | None) -> Iterator[Executor | None]:
     with client:
         if not client.nthreads():
             typer.echo(f"Waiting for a worker to join {address}", err=True)
-        yield client.get_executor()
+        # Not `get_executor()`, whose futures never finish if the scheduler dies during a fetch.
+        yield cast(Executor, client)
