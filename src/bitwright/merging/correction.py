@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from threadpoolctl import ThreadpoolController
 
 from bitwright.errors import TensorError
 from bitwright.quantization.inputs import first_unusable
@@ -12,6 +13,8 @@ _KRYLOV_STEPS, _SPARE_COLUMNS = 8, 4
 _INPUT_DAMPING, _OUTPUT_DAMPING = 0.05, 0.5
 
 
+# Threads make the many thin factorizations slower, by twenty times or more.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
 def low_rank_factors(
     error: np.ndarray, rank: int, gram: np.ndarray | None = None, bands: Sequence[np.ndarray] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
