@@ -202,14 +202,20 @@ def _ranks_within(
     _, *counts, kept = zip(*pieces, strict=True)
     under_low, up_to_low, up_to_high = map(sum, counts)
     between = np.concatenate(kept)
-    between.sort()
+    places = [rank - up_to_low for rank in ranks if 0 <= rank - up_to_low < between.size]
+    if len(places) == 1:
+        between.partition(places[0])
+    else:
+        between.sort()
     found = {}
     for rank in ranks:
         if under_low <= rank < up_to_low:
             found[rank] = Ranked(low, under_low)
         elif up_to_low <= rank < up_to_low + between.size:
             value = between[rank - up_to_low]
-            found[rank] = Ranked(float(value), up_to_low + int(np.searchsorted(between, value)))
+            is_sorted = len(places) > 1
+            under = between.searchsorted(value) if is_sorted else np.count_nonzero(between < value)
+            found[rank] = Ranked(float(value), up_to_low + int(under))
         elif up_to_low <= rank < up_to_high:
             found[rank] = Ranked(high, up_to_low + between.size)
     return found

@@ -64,12 +64,12 @@ def sweep(
     rows, columns = matrix.shape
     out = np.empty((rows, columns), np.float32)
     groups = order // (format.group_size or columns)
-    loop = _sweeper(kernel_format(format))
+    loop = sweeper(kernel_format(format))
 
     def sweep_panel(top: int) -> None:
         panel = slice(top, top + PANEL)
-        weights, steps, offsets = (_by_column(each[panel]) for each in (matrix, *grid))
-        kept = weights[:0] if keep is None else _by_column(keep[panel].astype(np.float16))
+        weights, steps, offsets = (by_column(each[panel]) for each in (matrix, *grid))
+        kept = weights[:0] if keep is None else by_column(keep[panel].astype(np.float16))
         errors = np.zeros((len(couplings[0]), PANEL), np.float32)
         rounded = np.empty_like(weights)
         for index, coupling in enumerate(couplings):
@@ -83,19 +83,24 @@ def sweep(
     return out
 
 
-def _by_column(rows: np.ndarray) -> np.ndarray:
+def by_column(rows: np.ndarray) -> np.ndarray:
     panel = np.zeros((rows.shape[1], PANEL), np.float32)
     transposer()(*raw(rows), panel)
     return panel
 
 
 @kernel
-def _sweeper(format: Format) -> Callable[..., None]:
+def sweeper(format: Format, survivors: int = 0, group_size: int = 0) -> Callable[..., None]:
+    """Sweeps the columns that the coupling has rows for; any others come after them, and are done.
+
+    With a `group_size` that divides `BLOCK`, it fills `kept` with the `survivors` of each group.
+    """
+
     def sweep_once(
         weights: FloatMatrix,
         steps: FloatMatrix,
         offsets: FloatMatrix,
-        kept: FloatMatrix,
+        kept: OutFloatMatrix,
         table: Floats,
         order: Indices,
         groups: Indices,
@@ -106,12 +111,19 @@ def _sweeper(format: Format) -> Callable[..., None]:
     ) -> None:
         sums = scratch(np.float32, _SUMS_ROOM)
         levels = load_levels(format, table)
-        size = coupling.shape[0]
-        for first in range(size - BLOCK, -1, -BLOCK):
+        height, size = coupling.shape
+        for first in range(height - BLOCK, -1, -BLOCK):
             block = address(coupling) + first * size
             _gather_feedback(block, size, address(errors), first + BLOCK if triangular else 0, sums)
             for k in range(min(first + BLOCK, order.size) - 1, first - 1, -1):
                 for lane in range(0, PANEL, LANES):
+                    if group_size and (k + 1) % group_size == 0:
+                        low = k + 1 - group_size
+                        _choose_survivors(
+                            survivors, group_size, address(weights) + lane, address(order) + low,
+                            address(coupling) + low * (size + 1), size,
+                            sums + ((low - first) * PANEL + lane), address(kept) + lane,
+                        )  # fmt: skip
                     at, group = order[k] * PANEL + lane, groups[k] * PANEL + lane
                     error_at = address(errors) + (k * PANEL + lane)
                     weight, old_error = load(address(weights) + at), load(error_at)
@@ -129,6 +141,32 @@ def _sweeper(format: Format) -> Callable[..., None]:
                         store(sum_at, fma(change, coupling[later, k], load(sum_at)))
 
     return sweep_once
+
+
+@inline
+def _choose_survivors(
+    survivors: int,
+    count: int,
+    weights: Pointer,
+    order: Pointer,
+    corner: Pointer,
+    stride: int,
+    sums: Pointer,
+    kept: Pointer,
+) -> None:
+    """Keep the columns that would cost most to zero, after making up for the errors so far."""
+    pulls: dict[int, Vector] = {}
+    costs: dict[int, Vector] = {}
+    for k in reversed(range(count)):
+        pull = load(sums + k * PANEL)
+        for later, taken in pulls.items():
+            pull = fma(taken, -corner[k * stride + later], pull)
+        pulls[k] = pull / corner[k * stride + k]
+        costs[k] = abs(fma(load(weights + order[k] * PANEL), corner[k * stride + k], pull))
+    for k, cost in costs.items():
+        wins = [other >= cost if i < k else other > cost for i, other in costs.items() if i != k]
+        betters = sum((win.astype(np.float32) for win in wins), splat(0))
+        store(kept + order[k] * PANEL, betters < survivors)
 
 
 @helper

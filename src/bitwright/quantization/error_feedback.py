@@ -22,18 +22,25 @@ class Curvature:
     """A layer's Gram matrix H, regularized and factored. Layers with one input can share it.
 
     H gains `damping` times its diagonal, and `floor` times the mean of that diagonal. `notes`
-    record anything more that the data made necessary.
+    record anything more that the data made necessary. Runs of `together` inputs stay adjacent.
     """
 
     def __init__(
-        self, gram: np.ndarray, tokens: int, damping: float = 0.05, floor: float = 0.01
+        self,
+        gram: np.ndarray,
+        tokens: int,
+        damping: float = 0.05,
+        floor: float = 0.01,
+        together: int = 1,
     ) -> None:
         from scipy.linalg.lapack import spotrf
 
         self._gram, self.size, self.notes = gram, len(gram), list[str]()
         diagonal = gram.diagonal().astype(np.float64)
         # The sweep runs from the end, so the most active inputs are rounded first.
-        self.order = np.argsort(diagonal, kind="stable")
+        whole = self.size - self.size % together
+        activity = np.repeat(diagonal[:whole].reshape(-1, together).sum(axis=1), together)
+        self.order = np.append(np.argsort(activity, kind="stable"), np.arange(whole, self.size))
         self._unit = float(diagonal.mean()) if diagonal.any() else 1.0
         if dead := np.count_nonzero(diagonal == 0):
             self.notes.append(f"plain rounding for {dead} of {self.size} inputs, with no signal")
