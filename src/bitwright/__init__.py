@@ -51,11 +51,19 @@ if TYPE_CHECKING:
     from bitwright.pipeline.corrected import correct as correct
     from bitwright.pipeline.merged import merge as merge
     from bitwright.pipeline.plans import plan as plan
+    from bitwright.pipeline.pruning import prune_model as prune_model
+    from bitwright.pipeline.pruning_report import PruningReport as PruningReport
     from bitwright.planning.budgets import Violation as Violation
     from bitwright.planning.budgets import WasmBudget as WasmBudget
     from bitwright.planning.estimation import estimate_memory as estimate_memory
     from bitwright.planning.memory import MemoryEstimate as MemoryEstimate
     from bitwright.planning.plans import Plan as Plan
+    from bitwright.pruning.arrays import PrunedTensor as PrunedTensor
+    from bitwright.pruning.arrays import prune as prune
+    from bitwright.pruning.schedules import CubicSchedule as CubicSchedule
+    from bitwright.pruning.schedules import GradualSchedule as GradualSchedule
+    from bitwright.pruning.schedules import OneShotSchedule as OneShotSchedule
+    from bitwright.pruning.schedules import Schedule as Schedule
     from bitwright.quantization import ActivationStats as ActivationStats
     from bitwright.quantization import ErrorStats as ErrorStats
     from bitwright.quantization import QuantizedTensor as QuantizedTensor
@@ -73,6 +81,10 @@ if TYPE_CHECKING:
     from bitwright.quantization.percentiles import percentile as percentile
     from bitwright.threads import get_threads as get_threads
     from bitwright.threads import set_threads as set_threads
+    from bitwright.training.pruner import Pruner as Pruner
+    from bitwright.training.quantized import QuantizedTraining as QuantizedTraining
+    from bitwright.training.straight_through import FakeQuantize as FakeQuantize
+    from bitwright.training.straight_through import straight_through as straight_through
 
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
@@ -116,6 +128,10 @@ _EXPORTS = {
     "planning.estimation": ["estimate_memory"],
     "planning.memory": ["MemoryEstimate"],
     "planning.plans": ["Plan"],
+    "pipeline.pruning": ["prune_model"],
+    "pipeline.pruning_report": ["PruningReport"],
+    "pruning.arrays": ["PrunedTensor", "prune"],
+    "pruning.schedules": ["CubicSchedule", "GradualSchedule", "OneShotSchedule", "Schedule"],
     "quantization": [
         "ActivationStats",
         "ErrorStats",
@@ -134,6 +150,9 @@ _EXPORTS = {
     ],
     "quantization.percentiles": ["percentile"],
     "threads": ["get_threads", "set_threads"],
+    "training.pruner": ["Pruner"],
+    "training.quantized": ["QuantizedTraining"],
+    "training.straight_through": ["FakeQuantize", "straight_through"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -46,6 +46,7 @@ class Inspection(Displayed):
                     "nbytes": tensor.nbytes,
                     "role": tensor.role,
                     "transposed": tensor.transposed,
+                    "sparse": tensor.is_sparse,
                 }
                 for tensor in checkpoint.tensors.values()
             ],
@@ -88,4 +89,5 @@ def format_table(tensors: Iterable[tuple[str, int, int]]) -> Table:
 
 
 def _role_text(tensor: Tensor) -> str:
-    return f"{tensor.role}, stored (in, out)" if tensor.transposed else tensor.role
+    role = f"{tensor.role}, stored (in, out)" if tensor.transposed else tensor.role
+    return f"{role}, sparse" if tensor.is_sparse else role

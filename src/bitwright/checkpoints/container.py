@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.sparse import stored_parts
 from bitwright.checkpoints.tensor import Slab, Tensor
 from bitwright.formats import Format
 from bitwright.formats.format import Shape
@@ -26,6 +27,8 @@ class Request:
     embedding_type: Format | None = None
     output_type: Format | None = None
     allow_requantize: bool = False
+    #: For our own file: how many weights are not 0 in the tensors that may be stored sparse.
+    kept: Mapping[str, int] = field(default_factory=dict)
     # The rest is for GGUF alone, and means what it does to llama-quantize.
     imatrix: Path | None = None
     pure: bool = False
@@ -52,6 +55,8 @@ class PlannedTensor:
     row_order: np.ndarray | None = None
     #: One weight per input column, or one such row per expert.
     importance: np.ndarray | None = None
+    #: If it is stored sparse, how many values go with its mask.
+    kept: int | None = None
 
     @property
     def shape(self) -> Shape:
@@ -68,7 +73,9 @@ class PlannedTensor:
 
     @property
     def nbytes(self) -> int:
-        return self.format.nbytes(self.shape) if self.format else self.source.nbytes
+        if isinstance(stored := self.stored, str):
+            return self.source.nbytes
+        return sum(part.nbytes for part in stored_parts(stored, self.shape, self.kept).values())
 
     def weights(self) -> np.ndarray:
         """The values to encode, in `shape`, with rows in the source's order."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bitwright.atomic import atomic_file
+from bitwright.checkpoints import sparse
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource
 from bitwright.checkpoints.mapping import checked_shape
@@ -58,7 +59,9 @@ class NativeFile:
         for tensor in checkpoint.tensors.values():
             default = as_format(DEFAULT_HEAD_FORMAT) if tensor in heads else format
             wanted = requested_format(tensor, request, default)
-            self.tensors.append(plan_tensor(tensor, wanted, request, nearest_fit))
+            planned = plan_tensor(tensor, wanted, request, nearest_fit)
+            masked = replace(planned, kept=request.kept.get(tensor.name))
+            self.tensors.append(masked if masked.nbytes < planned.nbytes else planned)
         entries = [
             (_array_name(planned, part), layout)
             for planned in self.tensors
@@ -75,7 +78,10 @@ class NativeFile:
 
     def _pieces(self, slabs_of: SlabSource) -> Iterator[tuple[str, np.ndarray]]:
         for planned in self.tensors:
-            for slab in slabs_of(planned):
+            slabs = slabs_of(planned)
+            if planned.kept is not None:
+                slabs = iter([sparse.pack(_stored(planned), planned.shape, slabs)])
+            for slab in slabs:
                 yield from ((_array_name(planned, part), rows) for part, rows in slab.items())
 
 
@@ -85,26 +91,32 @@ def _heads(checkpoint: Checkpoint) -> list[Tensor]:
     return [t for t in tensors if t.role == "head"] or list(filter(is_token_embedding, tensors))
 
 
+def _stored(planned: PlannedTensor) -> sparse.Stored:
+    return planned.stored if isinstance(planned.stored, Format) else np.dtype(planned.stored)
+
+
 def _parts(planned: PlannedTensor) -> dict[str, Part]:
-    stored = planned.stored
-    if isinstance(stored, Format):
-        return stored.parts(planned.shape)
-    return {"data": Part(np.dtype(stored), planned.shape)}
+    return sparse.stored_parts(_stored(planned), planned.shape, planned.kept)
+
+
+def _is_packed(planned: PlannedTensor) -> bool:
+    return isinstance(planned.stored, Format) or planned.kept is not None
 
 
 def _array_name(planned: PlannedTensor, part: str) -> str:
-    return f"{planned.name}.{part}" if isinstance(planned.stored, Format) else planned.name
+    return f"{planned.name}.{part}" if _is_packed(planned) else planned.name
 
 
 def _metadata(checkpoint: Checkpoint, tensors: list[PlannedTensor]) -> dict[str, str]:
     packed = {
         planned.name: {
-            "format": planned.stored.name,
+            "format": as_format(str(planned.stored)).name,
             "shape": planned.source.shape,
             "transposed": planned.transposed,
+            **({} if planned.kept is None else {"kept": planned.kept}),
         }
         for planned in tensors
-        if isinstance(planned.stored, Format)
+        if _is_packed(planned)
     }
     files = side_files(checkpoint)
     if "tokenizer.json" in files:
@@ -163,23 +175,49 @@ def _packed_tensor(name: str, record: Any, arrays: dict[str, Tensor]) -> Tensor:
     if transposed and len(shape) < 2:
         raise CheckpointError(f"shape {shape} cannot be transposed")
     encoded_shape = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+    stored, kept = _sparse_layout(format, record.get("kept"), transposed)
     parts = {}
-    for part, expected in format.parts(encoded_shape).items():
+    for part, expected in sparse.stored_parts(stored, encoded_shape, kept).items():
         array = arrays.pop(f"{name}.{part}", None)
         if array is None or (array.stored, array.shape) != expected:
             raise CheckpointError(f"{format} needs {part} of {expected.dtype}, {expected.shape}")
         parts[part] = array
-    load = partial(_load, format, encoded_shape, parts, transposed)
-    return Tensor(name, shape, format, format.nbytes(encoded_shape), load, transposed=transposed)
+    load = partial(_load, name, stored, encoded_shape, kept, parts, transposed)
+    nbytes = sum(part.nbytes for part in parts.values())
+    return Tensor(
+        name, shape, stored, nbytes, load, transposed=transposed, is_sparse=kept is not None
+    )
+
+
+def _sparse_layout(format: Format, kept: Any, transposed: bool) -> tuple[sparse.Stored, int | None]:
+    if kept is None:
+        return format, None
+    is_plain = format.plain_dtype is not None
+    if type(kept) is not int or kept < 0:
+        raise CheckpointError(f"cannot have kept {kept!r:.20} weights")
+    if not sparse.can_be_sparse(format) or (is_plain and transposed):
+        raise CheckpointError(f"{format} cannot be stored sparse in this way")
+    return format if format.plain_dtype is None else format.plain_dtype, kept
 
 
 def _load(
-    format: Format, shape: Shape, parts: Mapping[str, Tensor], transposed: bool
-) -> "QuantizedTensor":
+    name: str,
+    stored: sparse.Stored,
+    shape: Shape,
+    kept: int | None,
+    parts: Mapping[str, Tensor],
+    transposed: bool,
+) -> "np.ndarray | QuantizedTensor":
     from bitwright.checkpoints.stacks import transposed_stack
     from bitwright.quantization import QuantizedTensor
 
-    packed = QuantizedTensor(format, shape, {name: part.values() for name, part in parts.items()})
+    arrays = {key: part.values() for key, part in parts.items()}
+    if kept is not None:
+        with naming(name):
+            arrays = sparse.unpack(stored, shape, kept, arrays)
+    if not isinstance(stored, Format):
+        return arrays["data"]
+    packed = QuantizedTensor(stored, shape, arrays)
     return transposed_stack(packed) if transposed else packed
 
 

@@ -41,6 +41,8 @@ class Tensor:
     #: The last two axes are (in, out), as in GPT-2's Conv1D, and not (out, in).
     transposed: bool = False
     load_packed: Callable[[], np.ndarray] | None = None
+    #: The file holds a mask and the kept values, which `nbytes` counts. `load` fills in the zeros.
+    is_sparse: bool = False
 
     @staticmethod
     def from_array(name: str, array: np.ndarray) -> "Tensor":
@@ -55,7 +57,9 @@ class Tensor:
     def computed(self, load: Callable[[], np.ndarray], dtype: np.dtype) -> "Tensor":
         """A tensor in this one's place, whose values `load` makes."""
         nbytes = self.size * dtype.itemsize
-        return replace(self, stored=dtype, nbytes=nbytes, load=load, load_packed=None)
+        return replace(
+            self, stored=dtype, nbytes=nbytes, load=load, load_packed=None, is_sparse=False
+        )
 
     def without_values(self) -> "Tensor":
         return replace(self, load=partial(_refuse_to_load, self.name), load_packed=None)
@@ -63,6 +67,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of `values`."""
+        return self.stored if isinstance(self.stored, np.dtype) else np.dtype(np.float32)
 
     @property
     def is_quantized(self) -> bool:

@@ -15,6 +15,7 @@ from bitwright.cli.estimate import estimate
 from bitwright.cli.evaluate import evaluate
 from bitwright.cli.inspect import inspect
 from bitwright.cli.merge import merge
+from bitwright.cli.prune import prune
 from bitwright.cli.quantize import quantize
 from bitwright.errors import BitwrightError
 
@@ -26,6 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(cls=CalibratingCommand)(quantize)
+app.command(cls=CalibratingCommand)(prune)
 app.command("eval")(evaluate)
 app.command()(inspect)
 app.command()(analyze)

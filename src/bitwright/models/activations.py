@@ -1,7 +1,10 @@
 """The input statistics of a language model's layers, measured one block at a time."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
+
+from torch import Tensor
 
 from bitwright.analysis.progress import Progress, WeightCounter
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
@@ -13,6 +16,7 @@ from bitwright.models.streamed import StreamedModel
 from bitwright.models.streams import advance, embedded
 from bitwright.models.tokens import calibration_batches, settle
 from bitwright.models.workspace import Workspace
+from bitwright.quantization import ActivationStats
 
 
 def measure_activations(
@@ -29,17 +33,29 @@ def measure_activations(
         streamed = StreamedModel(checkpoint, device)
         config, _ = settle(streamed, calibrate)
         batches = calibration_batches(streamed, config)
-        layers = filter(is_linear, streamed.network.modules())
-        recorder = Recorder({streamed.name_of(layer): layer for layer in layers}, gram)
-        counter = WeightCounter(len(streamed.blocks), progress)
+        return LayerStats(
+            input_stats(streamed, batches, workspace, gram, progress), config.normalize
+        )
+
+
+def input_stats(
+    streamed: StreamedModel,
+    batches: Sequence[Tensor],
+    workspace: Workspace,
+    gram: bool = False,
+    progress: Progress | None = None,
+) -> dict[str, ActivationStats]:
+    layers = filter(is_linear, streamed.network.modules())
+    recorder = Recorder({streamed.name_of(layer): layer for layer in layers}, gram)
+    counter = WeightCounter(len(streamed.blocks), progress)
+    with streamed.loaded(streamed.ends):
+        stream = embedded(streamed, batches, workspace)
+    with recorder.attached():
+        for index, block in enumerate(streamed.blocks):
+            with streamed.loaded(block.modules()):
+                advance(streamed, index, stream)
+            counter.advance(1)
         with streamed.loaded(streamed.ends):
-            stream = embedded(streamed, batches, workspace)
-        with recorder.attached():
-            for index, block in enumerate(streamed.blocks):
-                with streamed.loaded(block.modules()):
-                    advance(streamed, index, stream)
-                counter.advance(1)
-            with streamed.loaded(streamed.ends):
-                for hidden in stream:
-                    input_of(streamed.head, partial(streamed.logits, hidden))
-    return LayerStats(recorder.stats, config.normalize)
+            for hidden in stream:
+                input_of(streamed.head, partial(streamed.logits, hidden))
+    return recorder.stats

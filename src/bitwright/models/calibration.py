@@ -67,11 +67,17 @@ class Calibration:
             yield cls(model, batches, recipe, workspace, sensitivities, counter)
 
     def replace_layers(
-        self, names: Collection[str], solve: Solver, new_tables: Mapping[str, np.ndarray]
+        self,
+        names: Collection[str],
+        solve: Solver,
+        new_tables: Mapping[str, np.ndarray],
+        dropped: Collection[int] = (),
     ) -> None:
         """Hand `solve` the linear layers with these weight names, in order. See `TwoStreams`."""
         cost = _TWO_STREAMS_COST * sum(ids.numel() for ids in self.batches)
-        run = TwoStreams(self.model, names, solve, self.workspace, self.recipe, self.sensitivities)
+        run = TwoStreams(
+            self.model, names, solve, self.workspace, self.recipe, self.sensitivities, dropped
+        )
         run.run(self.batches, new_tables, lambda: self._counter.advance(cost))
 
 

@@ -50,4 +50,4 @@ def replaced(module: nn.Module, attribute: str, value: Any) -> Iterator[None]:
 
 def _is_conv1d(module: nn.Module) -> bool:
     """transformers' linear layer that stores (in, out)."""
-    return type(module).__name__ == "Conv1D"
+    return any(kind.__name__ == "Conv1D" for kind in type(module).__mro__)

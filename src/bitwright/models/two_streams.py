@@ -6,7 +6,7 @@ Two residual streams run side by side: the float model's, and that of the model 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,8 @@ class LayerGroup:
     #: XᵀX of the changed model's inputs, and the same regularized and factored.
     gram: np.ndarray
     curvature: Curvature
+    #: For layers that have just been pruned: True where a weight stays.
+    masks: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 #: Gives each layer's new weights, (out, in). It saves whatever it needs of them itself.
@@ -54,6 +56,8 @@ class TwoStreams:
     workspace: Workspace
     recipe: Recipe
     sensitivities: Sensitivities | None = None
+    #: Blocks that only the float model has.
+    dropped: Collection[int] = ()
 
     def run(
         self,
@@ -88,6 +92,9 @@ class TwoStreams:
 
     def _replace_block(self, index: int) -> None:
         self._new = {}
+        if index in self.dropped:
+            advance(self.model, index, self._float)
+            return
         run = partial(self.model.run_block, index)
         stages = stages_of(self.model.blocks[index], run, self._float[0].to(self.model.device))
         with ExitStack() as finished:

@@ -1,6 +1,6 @@
 """Quantizing with the model running: tensors are solved in model order, and written afterwards."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.errors import naming
 from bitwright.models.calibration import Calibration
-from bitwright.models.two_streams import LayerGroup
+from bitwright.models.two_streams import LayerGroup, Solver
 from bitwright.pipeline.encoding import Slabs, encode, ready_slabs
 from bitwright.pipeline.measured import Outcome, output_error, takes_feedback
 from bitwright.quantization import QuantizedTensor, quantize
@@ -27,12 +27,16 @@ class CalibratedEncoder:
     def __post_init__(self) -> None:
         self._planned = {p.source.name: p for p in self.tensors if takes_feedback(p)}
 
-    def solve(self) -> None:
+    def solve(
+        self, also: Collection[str] = (), around: Callable[[Solver], Solver] = lambda solver: solver
+    ) -> None:
+        """Pruning puts its own step `around` the rounding, for these layers `also`."""
         model = self.calibration.model
         names = set(self._planned)
         if not self.calibration.recipe.head:
             names.discard(model.name_of(model.head))
-        self.calibration.replace_layers(names, self._solve_group, dict(self._tables(names)))
+        tables = dict(self._tables(names))
+        self.calibration.replace_layers({*names, *also}, around(self._solve_group), tables)
 
     def __call__(self, planned: PlannedTensor) -> Slabs:
         if (saved := self._saved(planned)) is None:
@@ -74,6 +78,8 @@ class CalibratedEncoder:
     def _solve_group(self, group: LayerGroup) -> Mapping[str, np.ndarray]:
         solved, recipe = {}, self.calibration.recipe
         for name, weights in group.weights.items():
+            if name not in self._planned:
+                continue
             format = self._planned[name].format
             assert format is not None
             with naming(name):
@@ -82,7 +88,7 @@ class CalibratedEncoder:
                     format,
                     group.curvature,
                     self._bands(name),
-                    pruned_mask(weights),
+                    group.masks[name] if name in group.masks else pruned_mask(weights),
                     recipe.refinements,
                 )
             solved[name] = quantized.dequantize()

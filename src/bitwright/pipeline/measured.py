@@ -57,7 +57,7 @@ class StatsEncoder:
     def __init__(
         self, stats: Mapping[str, ActivationStats], tensors: Sequence[PlannedTensor]
     ) -> None:
-        self._stats = _by_source_name(stats, [planned.source.name for planned in tensors])
+        self._stats = by_source_name(stats, [planned.source.name for planned in tensors])
         self._outcomes: dict[str, Outcome] = {}
 
     def __call__(self, planned: PlannedTensor) -> Slabs:
@@ -82,7 +82,7 @@ class StatsEncoder:
         return self._outcomes.get(planned.name) or Outcome.uncalibrated(planned)
 
 
-def _by_source_name(
+def by_source_name(
     stats: Mapping[str, ActivationStats], names: Sequence[str]
 ) -> dict[str, ActivationStats]:
     """A module's name will do for its weight's, and either side may have a prefix like "bert."."""

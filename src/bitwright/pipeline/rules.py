@@ -18,7 +18,7 @@ def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None
     for pattern, choice in pairs_of(rules):
         format = None if choice is None or str(choice).lower() == "keep" else as_format(choice)
         # A plan names every tensor exactly, and must not cost a pass over all names for each.
-        names = [pattern] if pattern in originals else _matching(pattern, originals)
+        names = [pattern] if pattern in originals else matching(pattern, originals)
         matched = [checkpoint.tensors[originals[name]] for name in names]
         # "layers.1" means that layer's weights, but "layers.1.norm" can only mean the norm.
         chosen = [tensor for tensor in matched if tensor.role != "other"] or [
@@ -35,6 +35,6 @@ def pairs_of(rules: Rules) -> Iterable[tuple[str, Format | str | None]]:
     return rules.items() if isinstance(rules, Mapping) else rules
 
 
-def _matching(pattern: str, names: Iterable[str]) -> list[str]:
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
     words = f"*.{pattern.strip().strip('.')}.*"
     return [name for name in names if fnmatchcase(f".{name}.", words)]

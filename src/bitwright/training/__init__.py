@@ -1,0 +1,1 @@
+"""Pruning and quantization inside a PyTorch training loop. Its modules load torch."""
