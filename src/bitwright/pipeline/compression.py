@@ -26,7 +26,6 @@ from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
 from bitwright.pipeline import limited
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
-from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
 from bitwright.pipeline.report import CompressionReport
 from bitwright.pipeline.rules import Rules, apply_rules, pairs_of
@@ -125,8 +124,7 @@ def compress(
                 require_writable(planner.smallest)
             if is_calibrated:
                 measured = limited.measured_sensitivities(checkpoint, calibrate, device, progress)
-            importance_of = None if method else EstimatedImportance(checkpoint).of
-            plan = planner.plan(limits, measured, importance_of, progress)
+            plan = planner.plan(limits, measured, progress)
             if save_plan:
                 plan.save(save_plan)
         request = replace(request, formats=apply_rules(checkpoint, rules))

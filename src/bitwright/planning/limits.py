@@ -18,6 +18,8 @@ from bitwright.planning.dimensions import dimensions_of
 from bitwright.planning.inference import SMALLEST_WASM_HEAP, Workload, inference_memory
 from bitwright.sizes import parse_size
 
+#: An output leaves at most this share of its limit unused, if any choice of formats can.
+UNUSED = 0.01
 # More than any heap's least size, which would hide what is needed beside the weights.
 _MANY_BYTES = 1 << 40
 
@@ -38,6 +40,13 @@ class Bound(NamedTuple):
 
     def spare(self, container: Container) -> int:
         return self.most - self.used_by(container)
+
+    @property
+    def allowance(self) -> int:
+        return int(UNUSED * (self.most - self.beside))
+
+    def is_used_by(self, container: Container) -> bool:
+        return 0 <= self.spare(container) <= self.allowance
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ from bitwright.quantization.error_feedback import pruned_mask
 #: Errors are measured on evenly spaced rows that hold about this many weights.
 SAMPLE = 1 << 18
 _LEAST_ROWS = 64
+_SHORTEST_BLOCK = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Sensitivity:
     """An error e in row i and column j adds `rows[i] · columns[j] · e²` to the divergence."""
 
-    #: None stands for the tensor's own importance, or equal columns, with a mean of 1.
+    #: None stands for 1, in both.
     columns: np.ndarray | None = None
-    #: None stands for 1.
     rows: np.ndarray | None = None
     #: If given, the divergence at a relative MSE of 1, which replaces the factors' own scale.
     total: float | None = None
@@ -50,14 +50,11 @@ def predicted_losses(
     sensitivity: Sensitivity,
     in_llama_cpp: bool,
 ) -> list[float]:
-    """None keeps the tensor as it is stored. `planned` gives the layout, method and importance."""
+    """None keeps the tensor as it is stored. `planned` gives the layout and the method."""
     sample, rows = sampled_rows(planned)
     mean_square = float(np.square(sample, dtype=np.float64).mean())
     must_keep_zeros = sample.ndim == 2 and pruned_mask(sample) is not None
     columns, scale = sensitivity.columns, float(planned.source.size)
-    if columns is None and planned.importance is not None and planned.importance.any():
-        columns = np.atleast_2d(planned.importance).mean(axis=0)
-        columns = columns / columns.mean()
     if sensitivity.rows is not None and (largest := sensitivity.rows.max()) > 0:
         # Every format's error grows with its row, so a scaled row has the weighted error.
         sample *= np.sqrt(sensitivity.rows[rows, None] / largest).clip(min=1e-2)
@@ -84,12 +81,16 @@ def predicted_losses(
 
 
 def _input_rounding(format: Format, sensitivity: Sensitivity) -> float:
-    """llama.cpp rounds a layer's inputs to 8 bits, in blocks as long as those of its weights.
+    """What the format's blocks cost beyond the shortest ones.
 
-    A huge input then coarsens its whole block, which costs GPT-2's head more than 6-bit weights do.
+    llama.cpp rounds a layer's inputs to 8 bits, in blocks as long as those of its weights. A huge
+    input then coarsens its whole block, which costs GPT-2's head more than 6-bit weights do.
     """
-    if sensitivity.input_squares is None:
+    if (squares := sensitivity.input_squares) is None:
         return 0.0
-    blocks = sensitivity.input_squares.reshape(-1, format.block_size)
-    noise = blocks.max(axis=1, keepdims=True) / 127**2 / 12
-    return sensitivity.input_cost * float(np.minimum(noise, blocks).sum())
+
+    def noise(block_size: int) -> float:
+        blocks = squares.reshape(-1, block_size)
+        return np.minimum(blocks.max(axis=1, keepdims=True) / 127**2 / 12, blocks).sum()
+
+    return sensitivity.input_cost * float(noise(format.block_size) - noise(_SHORTEST_BLOCK))

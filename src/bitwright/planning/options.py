@@ -1,13 +1,19 @@
 """The formats that each tensor of an output could have."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import Container, PlannedTensor, Request
-from bitwright.checkpoints.gguf import GgufContainer
+from bitwright.checkpoints.gguf import PRESETS, GgufContainer
+from bitwright.checkpoints.gguf.metadata import Metadata
+from bitwright.checkpoints.gguf.mixture import choose_formats
 from bitwright.checkpoints.gguf.names import is_quantizable
 from bitwright.checkpoints.native import NativeFile
 from bitwright.formats import GGML_FORMATS, Format, as_format
+from bitwright.planning.dimensions import dimensions_of
+from bitwright.planning.weights import as_gguf
 
 #: Lays out the output for a request.
 Build = Callable[[Request], Container]
@@ -45,6 +51,27 @@ def options_of(build: Build, request: Request, default: Container) -> Options:
             if planned.name in options and (not format or format.fits(planned.shape)):
                 options[planned.name].setdefault(planned.format, planned)
     return {name: list(by_format.values()) for name, by_format in options.items()}
+
+
+def preset_choices(checkpoint: Checkpoint, options: Options, request: Request) -> list[list[int]]:
+    """For each GGUF preset, the place among each tensor's options of the format that it gives."""
+    source = (
+        checkpoint if checkpoint.kind == "gguf" else as_gguf(checkpoint, dimensions_of(checkpoint))
+    )
+    shapes = {
+        n: t.shape for n, t in source.tensors.items() if t.is_float and is_quantizable(n, t.shape)
+    }
+    metadata, choices = Metadata(source.metadata), []
+    for preset in PRESETS.values():
+        given = choose_formats(shapes, metadata, preset, Request(imatrix=request.imatrix))
+        with suppress(ValueError):  # bf16 is no option.
+            choices.append(
+                [
+                    [o.format for o in row].index(given[row[0].name].format)
+                    for row in options.values()
+                ]
+            )
+    return choices
 
 
 def _gguf_options(planned: PlannedTensor, request: Request) -> list[PlannedTensor]:

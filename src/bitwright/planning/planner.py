@@ -1,9 +1,9 @@
 """The formats with the least predicted loss whose output, laid out exactly, meets the limits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
+from typing import Any
 
 from bitwright.analysis.progress import Progress, WeightCounter
 from bitwright.analysis.results import FormatResult, TensorResult
@@ -14,17 +14,17 @@ from bitwright.errors import BitwrightError, naming
 from bitwright.planning.allocation import allocate
 from bitwright.planning.limits import Bound, Limits
 from bitwright.planning.losses import Sensitivity, predicted_losses
-from bitwright.planning.options import Build, options_of
+from bitwright.planning.options import Build, options_of, preset_choices
 from bitwright.planning.plans import KEEP, Plan
 from bitwright.planning.priors import guess_sensitivities
 from bitwright.sizes import size_text
 
-#: An output leaves at most this share of its limit unused, if any choice of formats can.
-UNUSED = 0.01
+#: Guesses take bits from a preset's tensors only to predict at most this share of the loss.
+CLEAR_GAIN = 0.75
 # Padding and headers depend a little on the formats, so the room for tensors is found by trying.
-_MOST_TRIES = 12
+_MOST_TRIES, _PADDING = 12, 32
 
-Importance = Callable[[PlannedTensor], np.ndarray | None]
+Losses = list[list[float]]
 
 
 class Planner:
@@ -37,6 +37,7 @@ class Planner:
         self.options = options_of(build, request, default)
         self._sizes = [[option.nbytes for option in row] for row in self.options.values()]
         self._least = [row.index(min(row)) for row in self._sizes]
+        self._laid_out: dict[tuple[int, ...], Container] = {}
         #: The output with every tensor in its smallest format.
         self.smallest = self._lay_out(self._least)
 
@@ -50,16 +51,17 @@ class Planner:
         self,
         limits: Limits,
         measured: Mapping[str, Sensitivity] | None = None,
-        importance_of: Importance | None = None,
         progress: Progress | None = None,
     ) -> Plan:
-        """Tensors without a `measured` sensitivity get a guess.
-
-        `importance_of` must be what the encoder will use where it has no other.
-        """
+        """Tensors without a `measured` sensitivity get a guess."""
         bounds = self.require_possible(limits)
-        losses = self._losses(measured or {}, importance_of, progress)
-        choice, container = self._fit(bounds, losses)
+        losses = self._losses(measured or {}, progress)
+        choice, container = self._fit(bounds, losses, self._least)
+        if not measured and (preset := self._best_preset(bounds, losses)):
+            cautious, its_container = self._fit(bounds, losses, preset, only_better=True)
+            is_used = _tightest(bounds, its_container).is_used_by(its_container)
+            if is_used and _total(losses, choice) > CLEAR_GAIN * _total(losses, cautious):
+                choice, container = cautious, its_container
         chosen = self._chosen(choice)
         formats = {name: option.format for name, option in chosen.items()}
         for planned in container.tensors:
@@ -74,47 +76,64 @@ class Planner:
             self._checkpoint.name,
             tuple(bound.text for bound in bounds),
             container.nbytes,
-            sum(row[at] for row, at in zip(losses, choice, strict=True)),
+            _total(losses, choice),
             bool(measured),
             FormatResult("mixed", tuple(TensorResult.of(t, None) for t in container.tensors)),
         )
 
-    def _losses(
-        self,
-        measured: Mapping[str, Sensitivity],
-        importance_of: Importance | None,
-        progress: Progress | None,
-    ) -> list[list[float]]:
-        tensors = [row[at] for row, at in zip(self.options.values(), self._least, strict=True)]
+    def _losses(self, measured: Mapping[str, Sensitivity], progress: Progress | None) -> Losses:
+        tensors = list(self._chosen(self._least).values())
         sensitivities = guess_sensitivities(self._checkpoint, tensors) | dict(measured)
         counter, losses = WeightCounter(sum(t.source.size for t in tensors), progress), []
         for planned, (name, row) in zip(tensors, self.options.items(), strict=True):
+            formats = [option.format for option in row]
             with naming(name):
-                if importance_of and planned.method == "mse" and planned.importance is None:
-                    planned = replace(planned, importance=importance_of(planned))
-                formats = [option.format for option in row]
                 losses.append(
                     predicted_losses(planned, formats, sensitivities[name], self._is_gguf)
                 )
             counter.advance(planned.source.size)
         return losses
 
-    def _fit(self, bounds: list[Bound], losses: list[list[float]]) -> tuple[list[int], Container]:
-        best = choice, container = self._least, self.smallest
+    def _best_preset(self, bounds: list[Bound], losses: Losses) -> list[int] | None:
+        """The choice of the GGUF preset with the least loss, of those within the bounds."""
+        if not self._is_gguf:
+            return None
+        room = _total(self._sizes, self._least) + _tightest(bounds, self.smallest).spare(
+            self.smallest
+        )
+        choices = preset_choices(self._checkpoint, self.options, self._request)
+        for choice in sorted(choices, key=partial(_total, losses)):
+            if _total(self._sizes, choice) <= room + _PADDING * len(choice):
+                container = self._lay_out(choice)
+                if _tightest(bounds, container).spare(container) >= 0:
+                    return choice
+        return None
+
+    def _fit(
+        self, bounds: list[Bound], losses: Losses, start: list[int], only_better: bool = False
+    ) -> tuple[list[int], Container]:
+        """`start` is within the bounds. With `only_better`, no tensor loses more than it does there."""
+        allowed = [
+            [at for at, loss in enumerate(row) if not only_better or loss <= row[first]]
+            for row, first in zip(losses, start, strict=True)
+        ]
+        sizes, costs = (
+            [[row[at] for at in kept] for row, kept in zip(table, allowed, strict=True)]
+            for table in (self._sizes, losses)
+        )
+        best = choice, container = start, self._lay_out(start)
         room = 0
         for attempt in range(_MOST_TRIES):
-            tightest = min(bounds, key=lambda bound: bound.spare(container))
-            spare = tightest.spare(container)
-            allowance = int(UNUSED * (tightest.most - tightest.beside))
-            used = sum(row[at] for row, at in zip(self._sizes, choice, strict=True))
-            if spare >= 0:
+            bound, used = _tightest(bounds, container), _total(self._sizes, choice)
+            if (spare := bound.spare(container)) >= 0:
                 best = choice, container
-                if attempt and (spare <= allowance or used + spare <= room):
+                if attempt and (bound.is_used_by(container) or used + spare <= room):
                     break
             room = used + spare - (attempt > 2) * (8 << attempt)
-            if room < sum(map(min, self._sizes)):
+            if room < sum(map(min, sizes)):
                 break
-            choice = allocate(self._sizes, losses, room, room - allowance * 9 // 10)
+            picks = allocate(sizes, costs, room, room - bound.allowance * 9 // 10)
+            choice = [kept[pick] for kept, pick in zip(allowed, picks, strict=True)]
             container = self._lay_out(choice)
         return best
 
@@ -122,8 +141,11 @@ class Planner:
         return {name: row[at] for (name, row), at in zip(self.options.items(), choice, strict=True)}
 
     def _lay_out(self, choice: Sequence[int]) -> Container:
-        formats = {name: option.format for name, option in self._chosen(choice).items()}
-        return self._build(replace(self._request, formats={**self._request.formats, **formats}))
+        if (key := tuple(choice)) not in self._laid_out:
+            chosen = {name: option.format for name, option in self._chosen(choice).items()}
+            formats = {**self._request.formats, **chosen}
+            self._laid_out[key] = self._build(replace(self._request, formats=formats))
+        return self._laid_out[key]
 
     def _refusal(self, bound: Bound) -> str:
         used = bound.used_by(self.smallest)
@@ -134,3 +156,11 @@ class Planner:
         if bound.beside:
             return f"{reason}, of which {size_text(bound.beside)} is for {bound.beside_text}"
         return reason
+
+
+def _tightest(bounds: list[Bound], container: Container) -> Bound:
+    return min(bounds, key=lambda bound: bound.spare(container))
+
+
+def _total(table: Sequence[Sequence[Any]], choice: Sequence[int]) -> Any:
+    return sum(row[at] for row, at in zip(table, choice, strict=True))

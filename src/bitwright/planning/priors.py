@@ -20,18 +20,18 @@ from bitwright.quantization.backend import kernels
 
 #: Of a block's divergence, when all its matrices have the same relative error.
 _SHARES = {
-    "attn_q": 0.08, "attn_k": 0.09, "attn_v": 0.24, "attn_qkv": 0.42, "attn_output": 0.08,
-    "ffn_gate": 0.16, "ffn_up": 0.2, "ffn_down": 0.17,
+    "attn_q": 0.07, "attn_k": 0.08, "attn_v": 0.17, "attn_qkv": 0.32, "attn_output": 0.09,
+    "ffn_gate": 0.18, "ffn_up": 0.2, "ffn_down": 0.19,
 }  # fmt: skip
 _UNKNOWN_SHARE = 0.15
 #: What multiplies a gated feed-forward layer's share, by its block; from the end if negative.
-_DEPTH_FACTORS = {0: 2.5, -2: 2.0, -1: 8.0}
-_SINK_FACTOR = 8.0
+_DEPTH_FACTORS = {0: 2.0, -2: 2.0, -1: 8.0}
+_SINK_FACTOR = 5.0
 #: Beside all the blocks together.
 _EMBEDDING_SHARE, _OTHER_TABLE_SHARE, _HEAD_SHARE = 0.06, 0.3, 0.5
-_HEAD_SHARE_RANGE = 0.25, 30
+_HEAD_SHARE_RANGE = 0.25, 3
 #: Likely tokens have small rows, and an error in a token that is certain changes nothing.
-HEAD_DISCOUNT = 1 / 3
+HEAD_DISCOUNT = 0.4
 _FINAL_NORM = re.compile(r"(^|\.)(output_norm|norm|ln_f|norm_f|final_layer_?norm)\.weight$")
 
 
@@ -44,7 +44,7 @@ def guess_sensitivities(
         return {planned.source.name: Sensitivity(total=1.0) for planned in tensors}
     matrices = [t for t in checkpoint.tensors.values() if t.role in ("linear", "experts")]
     # Larger models lose less.
-    body = 16 * (max(1, sum(tensor.size for tensor in matrices)) / 1e8) ** -0.3
+    body = 11 * (max(1, sum(tensor.size for tensor in matrices)) / 1e8) ** -0.3
     shares = _block_shares(matrices, model.layers, {t.source.name: t for t in tensors})
     has_head = any(tensor.role == "head" for tensor in checkpoint.tensors.values())
 
@@ -68,7 +68,9 @@ def _block_shares(
     counts = Counter(places.values())  # Experts divide their kind's share between them.
     shares = {name: _SHARES[place[0]] / counts[place] for name, place in places.items()}
     if not any(kind == "ffn_gate" for kind, _ in counts):
-        return shares
+        # One matrix then does the work of two.
+        ups = [name for name, (kind, _) in places.items() if kind == "ffn_up"]
+        return shares | {name: 2 * shares[name] for name in ups}
     early = []
     for name, (kind, layer) in places.items():
         if kind.startswith("ffn"):
@@ -100,8 +102,7 @@ def _head_sensitivity(
     gains = norms[-1].values().astype(np.float64) ** 2 if norms else np.zeros(1)
     if not 0 < gains.mean() < np.inf:
         return Sensitivity(total=body * _HEAD_SHARE + as_embedding)
-    # The channels with a large gain are also large before it.
-    squares, cost = gains**2 / gains.mean(), HEAD_DISCOUNT / 2
+    # The head's inputs are about as large as the norm's gains.
     mean_square = float(np.square(sampled_rows(planned)[0], dtype=np.float64).mean())
-    total = body * float(np.clip(cost * mean_square * squares.sum() / body, *_HEAD_SHARE_RANGE))
-    return Sensitivity(total=total + as_embedding, input_cost=cost, input_squares=squares)
+    share = np.clip(HEAD_DISCOUNT / 2 * mean_square * gains.sum() / body, *_HEAD_SHARE_RANGE)
+    return Sensitivity(total=body * float(share) + as_embedding)

@@ -41,7 +41,7 @@ def weight_bytes(
     is_gguf = checkpoint.kind == "gguf"
     container: Container
     if _means_gguf(str(format), runs=is_gguf or bool(model and model.generates)):
-        source = checkpoint if is_gguf else _as_gguf(checkpoint, model)
+        source = checkpoint if is_gguf else as_gguf(checkpoint, model)
         container = GgufContainer(source, Path(), request)
         is_exact = is_gguf or checkpoint.config.get("model_type") in ARCHITECTURES
         nbytes = sum(tensor.nbytes for tensor in container.tensors)
@@ -62,7 +62,7 @@ def _means_gguf(name: str, runs: bool) -> bool:
         return True
 
 
-def _as_gguf(checkpoint: Checkpoint, model: Dimensions | None) -> Checkpoint:
+def as_gguf(checkpoint: Checkpoint, model: Dimensions | None) -> Checkpoint:
     """Names, shapes and the few keys that a preset looks at."""
     if checkpoint.config.get("model_type") in ARCHITECTURES:
         tensors = _converted(checkpoint)
