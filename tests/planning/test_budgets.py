@@ -4,7 +4,7 @@ import math
 import pytest
 
 import bitwright as bw
-from tests.toy_models import run_command
+from tests.toy_models import run_command, save_model, toy_tensors
 
 MIB = 1 << 20
 
@@ -100,3 +100,11 @@ def test_startup_is_unknown_until_measured(llama_gguf, tmp_path, capsys):
     assert report["figures"]["memory_footprint"]["basis"] == "estimated"
     status, report = result(max_binary_size="20MB", max_startup_ms=1e9)
     assert (status, report["violations"], report["unknown"]) == (1, [], ["startup latency"])
+
+
+def test_a_model_with_no_known_runtime_can_fail_but_not_pass(tmp_path):
+    folder = save_model(tmp_path, toy_tensors())
+    roomy = bw.check_budget(folder, bw.WasmBudget("1GB", None, "1GB"))
+    assert (roomy.passed, roomy.unknown) == (False, ["binary size", "memory footprint"])
+    (violation,) = bw.check_budget(folder, bw.WasmBudget("1kB", None, None)).violations
+    assert violation.actual == (folder / "model.safetensors").stat().st_size

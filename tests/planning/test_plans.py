@@ -34,6 +34,12 @@ def test_more_room_never_predicts_more_loss_and_ends_at_the_largest_format(llama
     assert plans[0].formats["lm_head.weight"] != "f16"
 
 
+def test_at_a_presets_size_a_doubtful_gain_takes_bits_from_no_tensor(llama):
+    preset = bw.compress(llama, "m.gguf", "q8_0", dry_run=True)
+    plan = bw.plan(llama, size=preset.file_nbytes)
+    assert set(plan.formats.values()) == {"q8_0"}
+
+
 def test_llama_cpp_runs_the_mix(llama, llama_gguf, tmp_path):
     bw.compress(llama, tmp_path / "m.gguf", bits_per_weight=6.5)
     ours, theirs = (llama_logits(path, "wrap")[1] for path in (tmp_path / "m.gguf", llama_gguf))

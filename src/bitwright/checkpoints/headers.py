@@ -9,6 +9,7 @@ from bitwright.checkpoints import hub
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.folders import main_file
 from bitwright.checkpoints.gguf import ARCHITECTURES, TensorMap, read_gguf
+from bitwright.checkpoints.gguf.architectures import is_convertible
 from bitwright.checkpoints.gguf.cursor import LONGEST_HEADER
 from bitwright.checkpoints.gguf.header import read_header
 from bitwright.checkpoints.gguf.names import OUTPUT
@@ -44,7 +45,7 @@ def _open_local(model: str | Path) -> Checkpoint:
     path = Path(model).expanduser()
     if path.name == CONFIG:
         return _from_config(str(model), path.parent)
-    if path.is_dir() and read_config(path).get("model_type") in list(ARCHITECTURES):
+    if path.is_dir() and is_convertible(read_config(path)):
         try:
             main_file(path)
         except CheckpointError:
@@ -54,7 +55,7 @@ def _open_local(model: str | Path) -> Checkpoint:
 
 def _from_config(name: str, folder: Path) -> Checkpoint:
     config = read_config(folder)
-    if config.get("model_type") not in list(ARCHITECTURES) or "quantization_config" in config:
+    if not is_convertible(config) or "quantization_config" in config:
         raise CheckpointError(
             f"{name}: a config alone gives the shapes of float {', '.join(ARCHITECTURES)} models; "
             "for others, name the model's folder or hub id"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import Request
+from bitwright.checkpoints.gguf.architectures import is_convertible
 from bitwright.checkpoints.headers import open_headers
 from bitwright.checkpoints.opening import Model, open_checkpoint
 from bitwright.checkpoints.side_files import with_folder
@@ -16,7 +17,7 @@ from bitwright.pipeline.compression import plan_output, write_output
 from bitwright.planning.browser.measurement import measure_in_browser
 from bitwright.planning.browser.runtime import Runtime
 from bitwright.planning.budget_report import BudgetReport, Figure
-from bitwright.planning.budgets import BINARY_SIZE, WasmBudget, as_budget, quantity_text
+from bitwright.planning.budgets import BINARY_SIZE, PRESETS, WasmBudget, as_budget, quantity_text
 from bitwright.planning.dimensions import dimensions_of
 from bitwright.planning.inference import LARGEST_WASM_HEAP, Workload, inference_memory
 from bitwright.planning.planner import Planner
@@ -41,6 +42,8 @@ def check_budget(
     """
     budget, wllama = as_budget(budget), Runtime.at(runtime)
     opened = open_headers(model, with_side_files=True)
+    if not (opened.kind == "gguf" or is_convertible(opened.config) or format or measure):
+        return _without_runtime(open_checkpoint(model), budget)
     if measure or opened.kind == "gguf":
         opened = open_checkpoint(model)
     with with_folder(opened) as checkpoint, tempfile.TemporaryDirectory() as scratch:
@@ -48,7 +51,7 @@ def check_budget(
             sizes = dimensions_of(checkpoint)
         workload = Workload.of(sizes, context, cache_type=cache_type)
         container, stored_as = None, "stored"
-        file, weights = sum(path.stat().st_size for path in checkpoint.paths), checkpoint.nbytes
+        file, weights = _file_bytes(checkpoint), checkpoint.nbytes
         if format or checkpoint.kind != "gguf":
             container = plan_output(checkpoint, Path(scratch, _NAME), Request(format))
             file, weights = container.nbytes, sum(planned.nbytes for planned in container.tensors)
@@ -61,7 +64,7 @@ def check_budget(
             runtime_size=Figure(wllama.nbytes, "exact"),
             model_size=Figure(file, "exact"),
             startup=Figure(),
-            memory=Figure() if memory.unknown else Figure(memory.total, "estimated"),
+            memory=Figure(memory.total, "unknown" if memory.unknown else "estimated"),
             notes=(f"For the model as {stored_as}, running {workload}. Sizes are uncompressed.",),
         )
         if memory.total > LARGEST_WASM_HEAP:
@@ -82,6 +85,24 @@ def check_budget(
         return report
 
 
+def _file_bytes(checkpoint: Checkpoint) -> int:
+    return sum(path.stat().st_size for path in checkpoint.paths)
+
+
+def _without_runtime(checkpoint: Checkpoint, budget: WasmBudget) -> BudgetReport:
+    """Its own bytes can show that a model fails, but not that it passes."""
+    return BudgetReport(
+        checkpoint.name,
+        budget,
+        "runtime",
+        runtime_size=Figure(),
+        model_size=Figure(_file_bytes(checkpoint), "exact"),
+        startup=Figure(),
+        memory=Figure(checkpoint.nbytes),
+        notes=("This model does not convert to GGUF, so what would run it is unknown.",),
+    )
+
+
 def _with_smallest_size(
     report: BudgetReport, checkpoint: Checkpoint, runtime: Runtime
 ) -> BudgetReport:
@@ -95,7 +116,7 @@ def _with_smallest_size(
     )
     if smallest + runtime.nbytes <= limit:
         note += "`bitwright quantize --budget` writes the best model that fits."
-    elif limit <= WasmBudget.desktop().max_binary_size:  # type: ignore[operator]
+    elif limit in {WasmBudget.preset(name).max_binary_size for name in PRESETS}:
         note += "The presets are far smaller than any language model; set limits in a file."
     else:
         note += "No choice of formats meets this budget."

@@ -114,7 +114,7 @@ def compress(
         ruled = replace(request, formats=apply_rules(checkpoint, rules))
         return Planner(checkpoint, partial(plan_output, checkpoint, path), ruled)
 
-    if limits and (headers := limited.headers_before_download(model)):
+    if limits and not keep_split and (headers := limited.headers_before_download(model)):
         planner_for(headers).require_possible(limits)
     with with_folder(open_checkpoint(model)) as checkpoint:
         if limits:

@@ -1,6 +1,7 @@
 """The steps that `compress` adds when it is given limits or a plan in place of a format."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from bitwright.checkpoints.container import Request
 from bitwright.checkpoints.gguf import PRESETS
 from bitwright.checkpoints.headers import open_headers
 from bitwright.checkpoints.opening import Model
-from bitwright.errors import FormatError
+from bitwright.errors import CheckpointError, FormatError
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE
 from bitwright.pipeline.rules import apply_rules
@@ -39,8 +40,10 @@ def headers_before_download(model: Model) -> Checkpoint | None:
     reference = None if isinstance(model, Checkpoint) else hub.reference_to(model)
     if reference is None or hub.cached(reference):
         return None
-    headers = open_headers(model, with_side_files=True)
-    return None if "quantization_config" in headers.config else headers
+    with suppress(CheckpointError):  # Only a download can tell.
+        headers = open_headers(model, with_side_files=True)
+        return None if "quantization_config" in headers.config else headers
+    return None
 
 
 def measured_sensitivities(

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bitwright.checkpoints.gguf import ARCHITECTURES
+from bitwright.checkpoints.gguf.architectures import is_convertible
 from bitwright.checkpoints.headers import open_headers
 from bitwright.checkpoints.opening import Model
 from bitwright.errors import BitwrightError
@@ -33,7 +33,7 @@ def plan(
         raise BitwrightError(f"a plan needs a limit: {', '.join(limits)}")
     if output is None:
         headers = open_headers(model)
-        is_gguf = headers.kind == "gguf" or headers.config.get("model_type") in list(ARCHITECTURES)
+        is_gguf = headers.kind == "gguf" or is_convertible(headers.config)
         output = "model.gguf" if is_gguf else "model.safetensors"
     options |= limits
     found = compress(model, output, dry_run=True, **options).plan

@@ -19,6 +19,8 @@ Basis = Literal["exact", "estimated", "measured", "unknown"]
 
 
 class Figure(NamedTuple):
+    """The value of one that is unknown, if it has any, is a floor."""
+
     value: float | None = None
     basis: Basis = "unknown"
 
@@ -41,7 +43,7 @@ class BudgetReport(Displayed):
     def figures(self) -> dict[str, Figure]:
         total = (self.runtime_size.value or 0) + (self.model_size.value or 0)
         return {
-            BINARY_SIZE: Figure(total, self.model_size.basis),
+            BINARY_SIZE: Figure(total, self.runtime_size.basis),
             STARTUP_LATENCY: self.startup,
             MEMORY_FOOTPRINT: self.memory,
         }
@@ -54,8 +56,12 @@ class BudgetReport(Displayed):
     @property
     def unknown(self) -> list[str]:
         """What the budget limits and nothing has shown."""
-        limits = self.budget.limits
-        return [k for k, f in self.figures.items() if f.value is None and limits[k] is not None]
+        limits, violated = self.budget.limits, {violation.kind for violation in self.violations}
+        return [
+            kind
+            for kind, figure in self.figures.items()
+            if figure.basis == "unknown" and limits[kind] is not None and kind not in violated
+        ]
 
     @property
     def passed(self) -> bool:
@@ -81,7 +87,7 @@ class BudgetReport(Displayed):
         yield from self.notes
         yield from (f"Violation: {violation}." for violation in self.violations)
         for kind in self.unknown:
-            yield f"The {kind} is unknown, which is not a pass; --measure measures it."
+            yield f"The {kind} is unknown, which is not a pass; --measure measures a GGUF's."
         yield f"{self.model} {'meets' if self.passed else 'does not meet'} the budget."
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
@@ -93,7 +99,8 @@ class BudgetReport(Displayed):
 
         for kind, (value, basis) in self.figures.items():
             result = "" if limits[kind] is None else results.get(kind, "pass")
-            yield kind, text(kind, value), basis, text(kind, limits[kind]) or "none", result
+            floor = "at least " * (basis == "unknown" and value is not None)
+            yield kind, floor + text(kind, value), basis, text(kind, limits[kind]) or "none", result
             if kind == BINARY_SIZE:
                 for part, size in (self.runtime, self.runtime_size), ("model", self.model_size):
                     yield f"  {part}", text(kind, size.value), size.basis, "", ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS
+from bitwright.checkpoints.opening import require_readable_weights
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import BitwrightError, FormatError
 from bitwright.formats import Format, as_format
@@ -43,6 +44,7 @@ def fine_tuning_memory(
     tuning: FineTuning,
     format: Format | str | None = None,
 ) -> MemoryEstimate:
+    require_readable_weights(checkpoint)
     format = as_format(format or DEFAULT_FORMATS[tuning.method])
     if tuning.method == "full" and format.plain_dtype is None:
         raise FormatError(f"{format} weights cannot be trained; use f32 or bf16, or qlora")

@@ -112,7 +112,7 @@ class Planner:
     def _fit(
         self, bounds: list[Bound], losses: Losses, start: list[int], only_better: bool = False
     ) -> tuple[list[int], Container]:
-        """`start` is within the bounds. With `only_better`, no tensor loses more than it does there."""
+        """`start` is within the bounds. With `only_better`, no tensor loses more than there."""
         allowed = [
             [at for at, loss in enumerate(row) if not only_better or loss <= row[first]]
             for row, first in zip(losses, start, strict=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import Container, Request
-from bitwright.checkpoints.gguf import ARCHITECTURES, GgufContainer, TensorMap, as_preset
-from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS
+from bitwright.checkpoints.gguf import GgufContainer, TensorMap, as_preset
+from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS, is_convertible
 from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT
 from bitwright.checkpoints.gguf.rope import rope_of
 from bitwright.checkpoints.native import NativeFile
@@ -43,7 +43,7 @@ def weight_bytes(
     if _means_gguf(str(format), runs=is_gguf or bool(model and model.generates)):
         source = checkpoint if is_gguf else as_gguf(checkpoint, model)
         container = GgufContainer(source, Path(), request)
-        is_exact = is_gguf or checkpoint.config.get("model_type") in ARCHITECTURES
+        is_exact = is_gguf or is_convertible(checkpoint.config)
         nbytes = sum(tensor.nbytes for tensor in container.tensors)
         return WeightBytes(nbytes, f"{container.format_name} in GGUF", is_exact)
     container = NativeFile(replace(checkpoint, folder=None, carried_files={}), Path(), request)
@@ -64,7 +64,7 @@ def _means_gguf(name: str, runs: bool) -> bool:
 
 def as_gguf(checkpoint: Checkpoint, model: Dimensions | None) -> Checkpoint:
     """Names, shapes and the few keys that a preset looks at."""
-    if checkpoint.config.get("model_type") in ARCHITECTURES:
+    if is_convertible(checkpoint.config):
         tensors = _converted(checkpoint)
     else:
         tensors = _named_by_kind(checkpoint)

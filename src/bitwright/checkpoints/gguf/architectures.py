@@ -175,6 +175,10 @@ ARCHITECTURES = {
 }
 
 
+def is_convertible(config: Mapping[str, Any]) -> bool:
+    return str(config.get("model_type")) in ARCHITECTURES
+
+
 def architecture_of(config: Mapping[str, Any]) -> Architecture:
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
