@@ -12,7 +12,7 @@ from scipy.stats import gmean
 
 import bitwright as bw
 from asv_bench.peers import ggml
-from asv_bench.peers.racing import best_seconds, rate, student_t
+from asv_bench.peers.racing import best_seconds, rate, speed_ratio, student_t
 from bitwright.formats import GGML_FORMATS
 
 # Real weights: the model, its tensors' names, and whether they are stored (in, out).
@@ -48,7 +48,7 @@ def race(name, weights, importance):
     theirs = partial(ggml.encode, wide, name, importance)
     our_time, their_time = best_seconds(ours), best_seconds(theirs)
     tensor, blocks = ours(), theirs()
-    decoding = best_seconds(partial(ggml.decode, blocks, name)) / best_seconds(tensor.dequantize)
+    decoding = speed_ratio(tensor.dequantize, partial(ggml.decode, blocks, name))
     print(
         f"{name:7} encode {rate(wide, our_time)}, ggml {rate(wide, their_time)}, "
         f"{their_time / our_time:5.1f}x   decode {decoding:4.2f}x   "

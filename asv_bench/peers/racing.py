@@ -21,6 +21,13 @@ def best_seconds(function, budget=0.25):
     return best
 
 
+def speed_ratio(ours, theirs, rounds=3):
+    """Their best time over ours, taking turns, since the cost of fresh memory drifts."""
+    times = [(best_seconds(ours, 0.1), best_seconds(theirs, 0.1)) for _ in range(rounds)]
+    our_best, their_best = map(min, zip(*times, strict=True))
+    return their_best / our_best
+
+
 @numba.njit(nogil=True)
 def _touch(words):
     seen = np.uint64(0)
