@@ -56,6 +56,17 @@ def test_error_is_no_higher_than_ggmls(name, importance):
 
 
 @pytest.mark.parametrize("name", K_AND_IQ)
+def test_a_massive_activation_is_served_as_well_as_by_ggml(name):
+    require_program("llama-quantize")
+    importance = IMPORTANCE.copy()
+    importance[300] = 1e5
+    theirs = ggml.decode(ggml.encode(WEIGHTS, name, importance), name)
+    ours = bw.quantize(WEIGHTS, name, importance=importance).dequantize()
+    errors = [reference.weighted_error(WEIGHTS, decoded, importance) for decoded in (ours, theirs)]
+    assert errors[0] <= errors[1]
+
+
+@pytest.mark.parametrize("name", K_AND_IQ)
 def test_k_and_iq_types_search_by_default(name):
     np.testing.assert_array_equal(
         bw.quantize(WEIGHTS, name).data, bw.quantize(WEIGHTS, name, "mse").data

@@ -16,10 +16,13 @@ _REFIT: Round = [(1.0, 0.0)]
 
 @inline
 def trial_grids(format: Format) -> tuple[np.ndarray, np.ndarray, int]:
-    """Every round's pairs end to end, the number of pairs before each round, and the rounds."""
-    rounds = _rounds(format)
-    starts = np.cumsum([0, *map(len, rounds)])
-    return np.array([*chain(*rounds)], np.float32).ravel(), starts, len(rounds)
+    """Every round's pairs end to end, the number of pairs before each round, and the rounds.
+
+    Those before the first round join it when columns differ in importance.
+    """
+    extra, rounds = _weighted_extras(format), _rounds(format)
+    starts = np.cumsum([len(extra), *map(len, rounds)])
+    return np.array([*chain(extra, *rounds)], np.float32).ravel(), starts, len(rounds)
 
 
 @inline
@@ -46,7 +49,8 @@ def _rounds(format: Format) -> list[Round]:
         return _long_rounds(format)
     if format.offset:
         return [_offset_round(format), _REFIT]
-    return [[(factor, 0.0) for factor in _symmetric_factors(format)], _REFIT]
+    trials = [(float(factor), 0.0) for factor in _symmetric_factors(format)]
+    return [trials] if format.group_size <= 16 else [trials, _REFIT]
 
 
 def _symmetric_factors(format: Format) -> list[float]:
@@ -67,6 +71,16 @@ def _symmetric_factors(format: Format) -> list[float]:
     if format.has_signed_scales and grid.bits <= 5:
         landings += [-grid.high + 0.15, -grid.high - 0.25]
     return [reach / landing for landing in landings]
+
+
+def _weighted_extras(format: Format) -> Round:
+    """An important column may be served best by a grid that suits the extreme badly."""
+    coarse = isinstance(format.grid, Integers) and format.bits <= 4
+    if has_long_groups(format) or not (coarse and format.has_signed_scales):
+        return []
+    reach = 1 << format.bits - 1
+    landings = [reach + 1.0, reach + 1.5, 0.68 * reach, -reach + 0.4, -reach - 0.1, -0.6 * reach]
+    return [(reach / landing, 0.0) for landing in landings]
 
 
 def _offset_round(format: Format) -> Round:

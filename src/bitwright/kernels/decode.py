@@ -12,6 +12,7 @@ from bitwright.kernels.packing import (
     SideArrays,
     fills_blocks,
     packed_room,
+    prefetch_later_tile,
     read_parameters,
     unpack_tile,
 )
@@ -75,6 +76,7 @@ def decoder(format: Format) -> Callable[..., bool]:
                 count, groups, _ = tile_at(format, column, end)
                 first = group_index(format, row, column, columns)
                 packed = address(data) + packed_offset(format, row, column, columns)
+                prefetch_later_tile(format, packed)
                 in_place = fills_blocks(format, count)
                 if not in_place:
                     copy_bytes(staging, packed, packed_bytes(format, count))

@@ -144,7 +144,9 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
                                 _clear(spare, count, tile_length(format))
                                 _give_each_group_a_lane(format, spare, weights)
                                 weights_are_ones = uniform and count == tile_length(format)
-                        tile = Groups(by_lane, weights, source, at, grouped, importance_row, within)
+                        tile = Groups(
+                            by_lane, weights, source, at, grouped, importance_row, within, uniform
+                        )
                         stored = search(format, levels, tile, low, high, super_scale)
                     else:
                         stored = minmax(format, levels, low, high, super_scale)

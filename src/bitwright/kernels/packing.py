@@ -24,6 +24,7 @@ from bitwright.kernels.simd import (
     inline,
     load,
     minimum,
+    prefetch,
     scratch,
     shuffle,
     splat,
@@ -61,6 +62,14 @@ def fills_blocks(format: Format, count: Any) -> Any:
     if has_long_groups(format):
         return count % _STREAM_CODES == 0
     return (count == tile_length(format)) & (format.group_size % LANES == 0)
+
+
+@inline
+def prefetch_later_tile(format: Format, packed: Pointer) -> None:
+    """Blocks are read in small fields, which would each wait for their cache line."""
+    if not has_long_groups(format):
+        for offset in range(0, packed_room(format), 64):
+            prefetch(packed + 4 * packed_room(format) + offset)
 
 
 @helper

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bitwright.formats import Format
+from bitwright.formats.grids import F16
 from bitwright.kernels.candidates import trial_codes, trial_grids
-from bitwright.kernels.codes import Levels, nearest, neighbour
+from bitwright.kernels.codes import Levels, code_of, nearest, neighbour, value_of
 from bitwright.kernels.compiler import helper
 from bitwright.kernels.floats import RUN, Row, read
 from bitwright.kernels.scales import (
@@ -50,6 +51,7 @@ class Groups(NamedTuple):
     length: int
     importance: Row
     importance_column: int
+    uniform: bool
 
 
 class Moments(NamedTuple):
@@ -87,7 +89,8 @@ def search(
     grids, starts, rounds = trial_grids(format)
     for number in range(rounds):
         anchor = best  # Fixed for the round, so that the processor can overlap its trials.
-        for index in range(starts[number], starts[number + 1]):
+        first = starts[number] if number or groups.uniform else 0
+        for index in range(first, starts[number + 1]):
             trial = _vary(format, anchor, grids[2 * index], grids[2 * index + 1], unit)
             moments = _moments(format, levels, groups, trial)
             fitted, error = _refit(format, trial, moments, total_weight, unit)
@@ -102,6 +105,11 @@ def search(
         error = _error(_moments(format, levels, groups, trial).rr, trial, unit)
         chosen, least_error = where(error < least_error, (stored, error), (chosen, least_error))
     gain = _per_block(format, baseline_error - least_error)
+    if _has_block_scales(format):
+        trial = _trial_of(format, chosen, unit)
+        moments = _moments(format, levels, groups, trial)
+        chosen, more = _refit_block(format, chosen, trial, moments, total_weight, unit)
+        gain += more
     return where(gain > 0, chosen, baseline)
 
 
@@ -228,6 +236,43 @@ def _refit(
     )
     fitted = Trial(fma(trial.step, stretch, trial.step), fma(trial.step, slide, trial.origin))
     return fitted, where(fitted.step > 0, _error(error, trial, unit), np.inf)
+
+
+@inline
+def _has_block_scales(format: Format) -> bool:
+    return format.super_scale == "block"
+
+
+@inline
+def _refit_block(
+    format: Format, stored: Stored, trial: Trial, sums: Moments, w: Vector, unit: Vector
+) -> tuple[Stored, Vector]:
+    """The best super-scales for these codes, and the error that they save.
+
+    Where one column outweighs the rest, only they are fine enough to hit its value.
+    """
+    step, origin = trial.step / unit, trial.origin / unit
+    products = step * step * sums.qq, step * origin * sums.q, origin * origin * w
+    pulls = step * step * sums.qr, step * origin * sums.r
+    qq, qo, oo, q_pull, o_pull = (_per_block(format, each) for each in (*products, *pulls))
+    stretch = divide(q_pull, qq)
+    if format.offset:
+        ridge = 1.001  # One column alone cannot settle two unknowns.
+        coupling = divide(qo, ridge * oo)
+        stretch = divide(q_pull - coupling * o_pull, ridge * qq - coupling * qo)
+    super_scale, stretch = _stretched(stored.super_scale, stretch)
+    super_offset, slide = _stretched(stored.super_offset, divide(o_pull - stretch * qo, oo))
+    saved = stretch * (2 * q_pull - stretch * qq - 2 * slide * qo) + slide * (
+        2 * o_pull - slide * oo
+    )
+    refitted = stored._replace(super_scale=super_scale, super_offset=super_offset)
+    return where(saved > 0, (refitted, saved), (stored, splat(0)))
+
+
+def _stretched(number: Vector, share: Vector) -> tuple[Vector, Vector]:
+    """`number` grown by `share` and rounded to float16, and the share by which it really grew."""
+    grown = value_of(F16, code_of(F16, fma(number, share, number)))
+    return grown, divide(grown - number, number)
 
 
 @inline
