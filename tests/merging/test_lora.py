@@ -152,6 +152,15 @@ def test_the_commands_take_an_adapter(capsys, tmp_path):
     out = tmp_path / "q.safetensors"
     assert run_command(capsys, "quantize", base, "--lora", adapter, "-o", out, "-f", "q8_0")[0] == 0
     assert_identical(bw.load(out)[f"{UP}.weight"].data, expected.data)
+    assert (
+        run_command(
+            capsys, "prune", base, "--lora", adapter, "-o", tmp_path / "p", "--sparsity", 0.5
+        )[0]
+        == 0
+    )
+    whole = bw.load(bw.apply_lora(base, adapter))[f"{UP}.weight"]
+    pruned = bw.load(tmp_path / "p")[f"{UP}.weight"]
+    assert (pruned == whole).mean() == pytest.approx(0.5, abs=0.01)
     plain, adapted = (
         run_command(capsys, "analyze", base, "-f", "q8_0", "--json", *more)[1]
         for more in ((), ("--lora", adapter))

@@ -13,7 +13,15 @@ from bitwright.cli.calibration import (
     SequenceLengthOption,
     calibration_request,
 )
-from bitwright.cli.common import JsonOption, ModelArgument, ThreadsOption, progress_bar, show
+from bitwright.cli.common import (
+    JsonOption,
+    LoraOption,
+    ModelArgument,
+    ThreadsOption,
+    progress_bar,
+    show,
+    with_lora,
+)
 
 
 def prune(
@@ -62,6 +70,7 @@ def prune(
     sequence_length: SequenceLengthOption = None,
     seed: SeedOption = None,
     device: DeviceOption = None,
+    lora: LoraOption = None,
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -74,7 +83,7 @@ def prune(
         calibrate = calibrate or "self"
     with progress_bar("Pruning", hidden=as_json) as progress:
         report = prune_model(
-            model,
+            with_lora(model, lora),
             output,
             sparsity,
             method,
