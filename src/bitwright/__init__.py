@@ -86,6 +86,8 @@ if TYPE_CHECKING:
     from bitwright.training.straight_through import FakeQuantize as FakeQuantize
     from bitwright.training.straight_through import straight_through as straight_through
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
     "analysis.benchmark": [

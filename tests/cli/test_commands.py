@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import bitwright
 from tests.toy_models import run_command, save_model, toy_tensors
 
 
@@ -67,3 +68,7 @@ def test_quick_commands_import_neither_numba_nor_torch(source, command):
     assert "typer" in imports
     assert " numba" not in imports
     assert " torch" not in imports
+
+
+def test_the_version_needs_no_installation(capsys):
+    assert run_command(capsys, "--version") == (0, f"bitwright {bitwright.__version__}\n", "")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from bitwright import __version__
 from bitwright.cli.analyze import analyze
 from bitwright.cli.bench import bench
 from bitwright.cli.budget import budget
@@ -40,9 +41,7 @@ app.command()(budget)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"bitwright {version('bitwright')}")
+        typer.echo(f"bitwright {__version__}")
         raise typer.Exit
 
 
