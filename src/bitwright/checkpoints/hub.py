@@ -1,6 +1,7 @@
 """Models on the Hugging Face hub. One that is already cached costs no request."""
 
 import errno
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,9 +36,24 @@ def locate(model: str | Path) -> Path:
         return cached(reference) or _download(reference)
 
 
+def locate_weights(model: str | Path) -> Path:
+    """As `locate`. Of a repository, only safetensors are fetched, so it must have some."""
+    path = locate(model)
+    if path.is_dir() and reference_to(model) and not any(path.glob("*.safetensors")):
+        raise CheckpointError(
+            f"{model}: holds no .safetensors weights. Pickled ones are never read; "
+            f"for a GGUF, name the file, as in {model}/FILE.gguf"
+        )
+    return path
+
+
 def reference_to(model: str | Path) -> Reference | None:
     """None for a file or folder that exists."""
-    path = Path(model).expanduser()
+    if not isinstance(model, str | os.PathLike):
+        raise CheckpointError(
+            f"a model is a hub id, a folder or a file, not a {type(model).__name__}"
+        )
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's own raises for an unknown user)
     if model and path.exists():
         return None
     match = _REFERENCE.fullmatch(model) if isinstance(model, str) else None
@@ -65,7 +81,7 @@ def explaining(model: str | Path) -> Iterator[None]:
 
 
 def cached(reference: Reference) -> Path | None:
-    with suppress(OSError, CheckpointError):
+    with suppress(OSError, ValueError):  # The hub's client raises the second for a malformed id.
         if reference.file:
             return _fetch_file(reference, reference.file, offline=True)
         if _is_complete(folder := fetch_folder(reference, _USUAL_WEIGHTS, offline=True)):

@@ -13,7 +13,7 @@ from bitwright.checkpoints.folders import (
     main_file,
     read_index,
 )
-from bitwright.checkpoints.hub import locate
+from bitwright.checkpoints.hub import locate_weights
 from bitwright.checkpoints.native import VERSION_KEY, read_native
 from bitwright.checkpoints.numpy_file import read_npy, read_npz
 from bitwright.checkpoints.roles import assign_roles
@@ -33,7 +33,7 @@ def open_checkpoint(model: Model) -> Checkpoint:
     """Read and validate the headers. Values are read when a tensor is loaded."""
     if isinstance(model, Checkpoint):
         return model
-    name, path = str(model), locate(model)
+    name, path = str(model), locate_weights(model)
     if path.is_dir():
         with naming(name):
             path = main_file(path)
@@ -42,7 +42,7 @@ def open_checkpoint(model: Model) -> Checkpoint:
     if magic.startswith(b"GGUF") or path.suffix.lower() == ".gguf":
         from bitwright.checkpoints.gguf.reader import read_gguf
 
-        return read_gguf(path)
+        return replace(read_gguf(path), name=name)
     with naming(str(path)):
         checkpoint = _read(name, path)
         tensors = dict(sorted(checkpoint.tensors.items(), key=lambda item: _model_order(item[0])))

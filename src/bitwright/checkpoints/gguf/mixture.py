@@ -73,7 +73,7 @@ def _overrides(shapes: Mapping[str, Shape], request: Request) -> dict[str, Forma
     for pattern, format in request.tensor_types:
         try:
             matches = list(filter(re.compile(pattern, re.IGNORECASE).search, shapes))
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise FormatError(f"{pattern!r} is not a regular expression: {error}") from None
         if not matches:
             raise FormatError(f"the pattern {pattern!r} matches no tensor that can be quantized")
