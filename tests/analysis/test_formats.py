@@ -1,8 +1,10 @@
 import json
+import math
 
 import pytest
 
 import bitwright as bw
+from tests.peers import require_module
 from tests.toy_models import random, save_model, toy_tensors
 
 
@@ -42,3 +44,28 @@ def test_names_stay_text(tmp_path):
     inspection = bw.inspect(save_model(tmp_path, {"<b>[red]\x1b[2J": random(2, 2)}))
     assert "&lt;b&gt;" in inspection._repr_html_()
     assert r"<b>[red]\x1b[2J" in str(inspection)
+
+
+def test_a_format_that_the_model_has_already_is_lossless(tmp_path):
+    source = save_model(tmp_path / "m", toy_tensors())
+    assert bw.analyze(source, "bf16")[0].sqnr_db == math.inf
+    bw.compress(source, tmp_path / "q.safetensors", "q8_0", rules={"layers.0": "keep"})
+    kept, lossy = bw.analyze(tmp_path / "q.safetensors", ["q8_0", "q4_0"], statistics=False)
+    assert kept.error.num_samples == lossy.error.num_samples
+
+
+def test_weights_in_memory_give_the_figures_of_their_file(tmp_path):
+    source = save_model(tmp_path, toy_tensors())
+    expected = bw.analyze(source, "q4_0")[0]
+    for model in toy_tensors(), bw.load(source):
+        result = bw.analyze(model, "q4_0")[0]
+        assert (result.nbytes, result.mse) == (expected.nbytes, pytest.approx(expected.mse))
+    assert bw.analyze([[7, 2], [-3, 4]], "int4")[0].mse == 0
+
+
+def test_a_torch_module():
+    torch = require_module("torch")
+    model = torch.nn.Sequential(torch.nn.Linear(64, 8), torch.nn.BatchNorm1d(8)).bfloat16()
+    result = bw.analyze(model, "q4_0")[0]
+    assert [tensor.name for tensor in result.tensors if tensor.error] == ["0.weight"]
+    assert result.mse == bw.measure(model[0].weight, "q4_0", "mse").mse

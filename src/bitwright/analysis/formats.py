@@ -17,12 +17,13 @@ from bitwright.analysis.timing import Timed, Timing, time_in_rounds
 from bitwright.analysis.workers import Workers
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request
+from bitwright.checkpoints.in_memory import from_memory, is_in_memory
 from bitwright.checkpoints.opening import open_checkpoint, require_readable_weights
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats import Format, as_format
-from bitwright.quantization import measure
+from bitwright.quantization import ErrorStats, compare, measure
 from bitwright.quantization.clipping import clipping_problem
 from bitwright.quantization.inputs import as_floats
 
@@ -43,8 +44,9 @@ def analyze(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """The error and true size of each format, for an (out, in) array, hub id, folder or file.
+    """The error and true size of each format, for an (out, in) array or a model.
 
+    A model is a hub id, a folder, a file, a torch module, or a mapping of names to arrays.
     With `statistics`, the report also describes the distribution of each weight tensor. That costs
     as much as several formats, so by default it is left out for a single one.
     With `timed`, it holds the timings that `check_baseline` compares. The workers of an `executor`
@@ -57,12 +59,14 @@ def analyze(
     if not chosen:
         raise FormatError("name at least one format to analyze")
     statistics = len(chosen) > 1 if statistics is None else statistics
+    if is_in_memory(weights_or_model):
+        weights_or_model = from_memory(weights_or_model)
     if isinstance(weights_or_model, str | Path | Checkpoint):
         checkpoint = open_checkpoint(weights_or_model)
         workers = Workers(executor, checkpoint)
         return _analyze_model(checkpoint, chosen, method, statistics, timed, workers, progress)
     weights = (
-        weights_or_model if hasattr(weights_or_model, "nbytes") else np.asarray(weights_or_model)
+        weights_or_model if hasattr(weights_or_model, "nbytes") else as_floats(weights_or_model)
     )
     shape = tuple(weights.shape)
     results = []
@@ -117,10 +121,14 @@ def _analyze_tensor(
     values = tensor.values()
     plans = [plan_tensor(tensor, format, request, nearest_fit) for format in formats]
     with naming(tensor.name):
-        errors = [
-            measure(_oriented(values, p), p.format, p.method) if p.format else None for p in plans
-        ]
+        errors = [_error_of(values, planned) for planned in plans]
         return list(map(TensorResult.of, plans, errors)), describe(values) if statistics else None
+
+
+def _error_of(values: np.ndarray, planned: PlannedTensor) -> ErrorStats:
+    if planned.format is None:  # It has the format already, and loses nothing.
+        return compare(values, values)
+    return measure(_oriented(values, planned), planned.format, planned.method)
 
 
 def _oriented(values: np.ndarray, planned: PlannedTensor) -> np.ndarray:

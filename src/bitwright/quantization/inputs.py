@@ -17,6 +17,14 @@ def as_floats(values: Any) -> np.ndarray:
     """An array, memory map, CPU torch tensor or list as a floating-point array, without a copy."""
     if type(values) is np.ndarray and values.dtype in FLOAT_DTYPES:
         return values
+    array = as_array(values)
+    if array.dtype not in FLOAT_DTYPES:
+        raise TensorError(f"expected float32, float16, bfloat16 or float64, not {array.dtype}")
+    return array
+
+
+def as_array(values: Any) -> np.ndarray:
+    """The same for any dtype."""
     torch = sys.modules.get("torch")
     if torch and isinstance(values, torch.Tensor):
         values = _from_torch(torch, values)
@@ -25,11 +33,7 @@ def as_floats(values: Any) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind in "iu" and not isinstance(values, np.ndarray):
         return array.astype(np.float64)  # A list such as [1, 2, 3].
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder())
-    if array.dtype not in FLOAT_DTYPES:
-        raise TensorError(f"expected float32, float16, bfloat16 or float64, not {array.dtype}")
-    return array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def _from_torch(torch: Any, tensor: Any) -> np.ndarray:
