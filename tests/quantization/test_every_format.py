@@ -204,3 +204,12 @@ def test_parts_of_the_wrong_size_are_refused():
 def test_integer_arrays_are_refused():
     with pytest.raises(bw.TensorError, match="not int32"):
         bw.quantize(np.ones(4, np.int32), "int4")
+
+
+@pytest.mark.parametrize("columns", [37, 64])
+def test_importance_is_per_input_even_with_a_scale_per_input(columns):
+    weights, importance = WEIGHTS[:, :columns], np.geomspace(1e-3, 1e3, columns)
+    weighted = bw.quantize(weights, "int8-ch1", importance=importance)
+    assert stored(weighted) == stored(bw.quantize(weights, "int8-ch1", "mse"))
+    with pytest.raises(bw.FormatError, match="groups along rows"):
+        bw.measure(weights, "int8-ch1", importance=importance, weighted=True)

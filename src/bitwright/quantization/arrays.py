@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bitwright.errors import BitwrightError, TensorError
+from bitwright.errors import BitwrightError, FormatError, TensorError
 from bitwright.formats import Format, as_format
 from bitwright.quantization.backend import kernels
-from bitwright.quantization.encoding import OUTLIER_THRESHOLD, NotFinite, Parts
+from bitwright.quantization.encoding import OUTLIER_THRESHOLD, Encoding, NotFinite, Parts
 from bitwright.quantization.error_stats import ErrorStats
 from bitwright.quantization.inputs import (
     as_floats,
+    as_importance,
     as_matrix,
     as_rows,
     first_unusable,
@@ -37,9 +38,8 @@ def quantize(
     given, and otherwise `minmax`, whose option `clip=(low, high)` sets the range of a lone scale.
     """
     array, format = as_floats(weights), as_format(format)
-    format.parts(array.shape)
     try:
-        encoding = prepare(as_matrix(array, format), format, method, importance, **options)
+        encoding = _encoding(array, format, method, importance, options)
         return encoding.tensor(array.shape)
     except NotFinite:
         raise unusable_error(array, format) from None
@@ -58,9 +58,8 @@ def quantize_slabs(
     Parts that the whole tensor shares come with the first slab only.
     """
     array, format = as_floats(weights), as_format(format)
-    format.parts(array.shape)
     try:
-        encoding = prepare(as_matrix(array, format), format, method, importance, **options)
+        encoding = _encoding(array, format, method, importance, options)
         rows, columns = encoding.matrix.shape
         height = slab_rows(format, columns)
         for top in range(0, max(rows, 1), height):
@@ -86,9 +85,10 @@ def measure(
     With `weighted`, each column's squares count as much as its `importance`.
     """
     array, format = as_floats(weights), as_format(format)
-    format.parts(array.shape)
+    if weighted and importance is not None and _moves_axes(array, format):
+        raise FormatError(f"a weighted error needs groups along rows, which {format} does not have")
     try:
-        encoding = prepare(as_matrix(array, format), format, method, importance, **options)
+        encoding = _encoding(array, format, method, importance, options)
         return encoding.measure(_checked_threshold(outlier_threshold), weighted)
     except NotFinite:
         raise unusable_error(array, format) from None
@@ -115,6 +115,23 @@ def compare(
             if problem := first_unusable(np.asarray(values)):
                 raise TensorError(f"{label} has {problem}")
     return error
+
+
+def _encoding(
+    array: np.ndarray, format: Format, method: str | None, importance: Any, options: dict[str, Any]
+) -> Encoding:
+    format.parts(array.shape)
+    if importance is not None and _moves_axes(array, format):
+        if array.ndim > 2:
+            raise FormatError(f"{format} takes importance only for a matrix")
+        # All the weights under one scale read the same input, so its importance cancels.
+        as_importance(importance, array.shape[1])
+        method, importance = method or (None if "stats" in options else "mse"), None
+    return prepare(as_matrix(array, format), format, method, importance, **options)
+
+
+def _moves_axes(array: np.ndarray, format: Format) -> bool:
+    return array.ndim > 1 and format.axis % array.ndim > 0
 
 
 def _checked_threshold(threshold: float) -> float:
