@@ -29,18 +29,24 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """The same for a folder. One that already holds files is refused, so that none is lost."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise FileExistsError(errno.EEXIST, "the output must be a new or empty folder", str(path))
-    with _staged(path.resolve()) as staged:
+    # A mounted folder cannot be replaced, and a shell would be left in the old current one.
+    stays = path.exists() and (path.resolve().is_mount() or path.samefile("."))
+    with _staged(path.resolve(), inside=stays) as staged:
         staged.mkdir()
         yield staged
 
 
 @contextmanager
-def _staged(path: Path) -> Iterator[Path]:
+def _staged(path: Path, inside: bool = False) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.partial")
+    staged = (path if inside else path.parent) / f".{path.name[:48]}.{secrets.token_hex(4)}.partial"
     try:
         yield staged
-        staged.replace(path)
+        if inside:
+            for file in list(staged.iterdir()):
+                file.replace(path / file.name)
+        else:
+            staged.replace(path)
     except OSError as error:
         # A failed write, as on a full disk, names no file or else the hidden one.
         if error.errno and os.fspath(error.filename or staged).startswith(os.fspath(staged)):

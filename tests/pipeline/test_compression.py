@@ -1,6 +1,7 @@
 import errno
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,3 +136,18 @@ def test_a_tensor_of_several_slabs(tmp_path, out, format):
         loaded = bw.load(output)["a.weight"]
         for name, expected in bw.quantize(weights, f"{format}-f16").parts.items():
             assert_identical(loaded.parts[name], expected)
+
+
+def test_the_output_type_reaches_an_embedding_that_serves_as_the_head(source, out):
+    def embedding(**options):
+        report = bw.compress(source, out, "q4_0", output_type="q8_0", dry_run=True, **options)
+        return next(tensor.format for tensor in report.tensors if "embed" in tensor.name)
+
+    assert (embedding(), embedding(embedding_type="q5_0")) == ("q8_0", "q5_0")
+
+
+def test_the_current_folder_is_filled_and_not_replaced(source, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    bw.compress(source, ".", "f32")
+    assert sorted(path.name for path in Path().iterdir()) == ["config.json", "model.safetensors"]

@@ -54,10 +54,11 @@ class NativeFile:
         if format.plain_dtype is not None:
             checkpoint = for_other_loaders(checkpoint)
         self.format_name = format.name
-        heads = [] if request.format else _heads(checkpoint)
+        heads = _heads(checkpoint)
+        head_format = request.output_type or as_format(request.format or DEFAULT_HEAD_FORMAT)
         self.tensors = []
         for tensor in checkpoint.tensors.values():
-            default = as_format(DEFAULT_HEAD_FORMAT) if tensor in heads else format
+            default = head_format if tensor in heads else format
             wanted = requested_format(tensor, request, default)
             planned = plan_tensor(tensor, wanted, request, nearest_fit)
             masked = replace(planned, kept=request.kept.get(tensor.name))
