@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -31,3 +32,9 @@ def test_a_missing_extra_is_one_line(capsys, tmp_path, monkeypatch, module, extr
     assert (status, text, errors.count("\n")) == (1, "", 1)
     assert errors.endswith(f'pip install ".[{extra}]"\n')
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_name_that_needs_an_extra_says_so():
+    code = "import sys, bitwright; sys.modules['torch'] = None; bitwright.Pruner"
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert errors.endswith('needs torch; in a clone of bitwright, run: pip install ".[models]"\n')

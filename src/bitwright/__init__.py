@@ -163,7 +163,12 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    try:
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    except ModuleNotFoundError as error:
+        if error.name in ("torch", "transformers"):
+            import_module(f"{__name__}.extras").require_extra("models", f"{__name__}.{name}")
+        raise
     return globals()[name]
 
 

@@ -65,6 +65,13 @@ def test_a_plan_draws_its_bits(source):
         bw.Plan(plan.formats).plot()
 
 
+def test_a_schedule_is_drawn_as_the_steps_that_it_takes():
+    ax = drawn(bw.GradualSchedule(10, 110, 0.1, 0.5, 50).plot(steps=200))
+    expected = [[0, 0], [10, 0.1], [60, 0.3], [110, 0.5], [200, 0.5]]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), expected)
+    assert len(bw.CubicSchedule(0, 10**9).plot(ax).axes[0].lines[1].get_xdata()) < 1010
+
+
 def test_the_histogram_counts_every_weight_and_marks_the_range():
     weights = bw.generate_weights_with_outliers((64, 256))
     ax = drawn(bw.plot_weights(weights, "int8", "percentile", percentile=98))

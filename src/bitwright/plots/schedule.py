@@ -11,11 +11,13 @@ from bitwright.plots.canvas import figure_of, prepared
 _MOST_MARKERS = 60
 
 
-def draw_schedule(name: str, events: Sequence[tuple[int, float]], ax: Axes | None) -> Figure:
+def draw_schedule(
+    name: str, events: Sequence[tuple[int, float]], end: int, ax: Axes | None
+) -> Figure:
     """`events` are the steps that prune, each with the sparsity that holds until the next."""
     ax = prepared(ax, "Pruning schedule", (8, 3.5))
     steps, sparsities = zip(*events, strict=True)
-    end = steps[-1] + max(1, steps[-1] // 8)
+    end = max(end, steps[-1]) if end else steps[-1] + max(1, steps[-1] // 8)
     ax.step(
         [0, *steps, end],
         [0, *sparsities, sparsities[-1]],

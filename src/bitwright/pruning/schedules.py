@@ -4,10 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from bitwright.errors import BitwrightError
 from bitwright.pruning.patterns import checked_sparsity
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_PLOTTED = 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,15 @@ class Schedule(ABC):
 
     def is_complete(self, step: int) -> bool:
         return step > self.last_step
+
+    def plot(self, ax: "Axes | None" = None, *, steps: int = 0) -> "Figure":
+        """The sparsity in force at each step, up to `steps` or a little past the last pruning."""
+        from bitwright.plots.schedule import draw_schedule
+
+        pruning = self.pruning_steps()
+        shown = [*pruning[:: 1 + len(pruning) // _MOST_PLOTTED], self.last_step]
+        events = [(step, self.sparsity_at_step(step)) for step in shown]
+        return draw_schedule(self.kind.replace("_", "-"), events, steps, ax)
 
     def to_dict(self) -> dict[str, Any]:
         return {"type": self.kind, **asdict(self)}
