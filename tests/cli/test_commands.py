@@ -5,7 +5,8 @@ import sys
 import pytest
 
 import bitwright
-from tests.toy_models import run_command, save_model, toy_tensors
+from tests.checkpoints.gguf.tiny import write_gguf
+from tests.toy_models import random, run_command, save_model, toy_tensors
 
 
 @pytest.fixture
@@ -46,6 +47,8 @@ def test_json_alone_and_the_commands_agree(capsys, source, tmp_path):
         (["-f", "int9"], "bits"),
         (["--method", "best"], "best"),
         (["--method", "best", "--dry-run"], "best"),
+        (["--percentile", "0.999", "--dry-run"], "above 50"),
+        (["--percentile", "99", "--method", "mse"], "needs method percentile"),
         (["--rule", "layers.1"], "PATTERN=FORMAT"),
         (["--imatrix", "i.gguf"], "needs a .gguf output"),
         (["-f", "Q4_K_M"], "preset Q4_K_M needs a .gguf output"),
@@ -72,3 +75,14 @@ def test_quick_commands_import_neither_numba_nor_torch(source, command):
 
 def test_the_version_needs_no_installation(capsys):
     assert run_command(capsys, "--version") == (0, f"bitwright {bitwright.__version__}\n", "")
+
+
+@pytest.mark.parametrize("command", ["analyze", "quantize -o q.gguf", "quantize -o q.safetensors"])
+def test_a_percentile_reaches_the_weights(capsys, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    weights = random(8, 64)
+    write_gguf("m.gguf", {"blk.0.ffn_up.weight": weights})
+    options = "m.gguf", "-f", "q4_0", "--percentile", 90, "--json"
+    result = json.loads(run_command(capsys, *command.split(), *options)[1])
+    expected = bitwright.measure(weights, "q4_0", "percentile", percentile=90).mse
+    assert result.get("results", [result])[0]["mse"] == pytest.approx(expected)

@@ -10,6 +10,7 @@ import bitwright as bw
 from bitwright.checkpoints.container import Request
 from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.pipeline import plan_output, ready_slabs, write_output
+from tests.checkpoints.gguf.tiny import write_skeleton
 from tests.toy_models import assert_identical, random, save_model, toy_tensors
 
 
@@ -151,3 +152,17 @@ def test_the_current_folder_is_filled_and_not_replaced(source, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path / "here")
     bw.compress(source, ".", "f32")
     assert sorted(path.name for path in Path().iterdir()) == ["config.json", "model.safetensors"]
+
+
+def test_a_file_with_nothing_to_quantize_is_not_called_lossless(tmp_path, out):
+    np.save(tmp_path / "codes.npy", np.ones((4, 32), np.int8))
+    with pytest.raises(bw.CheckpointError, match="holds no weight matrices"):
+        bw.compress(tmp_path / "codes.npy", out)
+
+
+def test_gguf_options_take_the_forms_that_the_others_do(tmp_path):
+    source = write_skeleton(tmp_path / "m.gguf", layers=1)
+    options = {"tensor_types": {"attn_q": "f16"}, "split_max_size": "10kB"}
+    report = bw.compress(source, tmp_path / "q.gguf", "f32", **options)
+    assert [t.name for t in report.tensors if t.format == "f16"] == ["blk.0.attn_q.weight"]
+    assert max(path.stat().st_size for path in report.paths) <= 10_000

@@ -18,13 +18,17 @@ from bitwright.analysis.workers import Workers
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request
 from bitwright.checkpoints.in_memory import from_memory, is_in_memory
-from bitwright.checkpoints.opening import open_checkpoint, require_readable_weights
+from bitwright.checkpoints.opening import (
+    open_checkpoint,
+    require_matrices,
+    require_readable_weights,
+)
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
 from bitwright.checkpoints.tensor import Tensor
-from bitwright.errors import CheckpointError, FormatError, naming
+from bitwright.errors import FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.quantization import ErrorStats, compare, measure
-from bitwright.quantization.clipping import clipping_problem
+from bitwright.quantization.clipping import clipping_problem, method_for
 from bitwright.quantization.inputs import as_floats
 
 DEFAULT_FORMATS = (
@@ -39,6 +43,7 @@ def analyze(
     formats: Iterable[Format | str] | Format | str | None = None,
     *,
     method: str | None = None,
+    percentile: float | None = None,
     statistics: bool | None = None,
     timed: bool = False,
     executor: Executor | None = None,
@@ -52,6 +57,7 @@ def analyze(
     With `timed`, it holds the timings that `check_baseline` compares. The workers of an `executor`
     share a model's tensors between them; see docs/clusters.md.
     """
+    method = method_for(method, percentile)
     named = [formats] if isinstance(formats, str | Format) else formats
     chosen = list(dict.fromkeys(map(as_format, DEFAULT_FORMATS if named is None else named)))
     if named is None:
@@ -64,7 +70,8 @@ def analyze(
     if isinstance(weights_or_model, str | Path | Checkpoint):
         checkpoint = open_checkpoint(weights_or_model)
         workers = Workers(executor, checkpoint)
-        return _analyze_model(checkpoint, chosen, method, statistics, timed, workers, progress)
+        request = Request(method=method, percentile=percentile, allow_requantize=True)
+        return _analyze_model(checkpoint, chosen, request, statistics, timed, workers, progress)
     weights = (
         weights_or_model if hasattr(weights_or_model, "nbytes") else as_floats(weights_or_model)
     )
@@ -72,7 +79,7 @@ def analyze(
     results = []
     for format in chosen:
         if formats is not None or format.fits(shape):
-            error = measure(weights, format, method=method)
+            error = measure(weights, format, method, percentile=percentile)
             tensor = TensorResult("array", shape, format.name, format.nbytes(shape), error)
             results.append(FormatResult(format.name, (tensor,)))
     distributions = {"array": describe(weights)} if statistics else {}
@@ -84,16 +91,14 @@ def analyze(
 def _analyze_model(
     checkpoint: Checkpoint,
     formats: list[Format],
-    method: str | None,
+    request: Request,
     statistics: bool,
     timed: bool,
     workers: Workers,
     progress: Progress | None,
 ) -> Report:
     require_readable_weights(checkpoint)
-    if all(tensor.role == "other" for tensor in checkpoint.tensors.values()):
-        raise CheckpointError(f"{checkpoint.name}: holds no weight matrices")
-    request = Request(method=method, allow_requantize=True)
+    require_matrices(checkpoint)
     counter = WeightCounter(checkpoint.num_parameters, progress)
     matrices = [tensor for tensor in checkpoint.tensors.values() if tensor.role != "other"]
     rows, distributions = [], {}
@@ -128,7 +133,8 @@ def _analyze_tensor(
 def _error_of(values: np.ndarray, planned: PlannedTensor) -> ErrorStats:
     if planned.format is None:  # It has the format already, and loses nothing.
         return compare(values, values)
-    return measure(_oriented(values, planned), planned.format, planned.method)
+    weights = _oriented(values, planned)
+    return measure(weights, planned.format, planned.method, percentile=planned.percentile)
 
 
 def _oriented(values: np.ndarray, planned: PlannedTensor) -> np.ndarray:

@@ -22,6 +22,8 @@ class Request:
     format: Format | str | None = None
     #: None is the container's default.
     method: str | None = None
+    #: For the method of that name.
+    percentile: float | None = None
     #: Formats by exact source name, from rules or a plan. None keeps a tensor as it is stored.
     formats: Mapping[str, Format | None] = field(default_factory=dict)
     embedding_type: Format | None = None
@@ -57,6 +59,8 @@ class PlannedTensor:
     importance: np.ndarray | None = None
     #: If it is stored sparse, how many values go with its mask.
     kept: int | None = None
+    #: For the method of that name.
+    percentile: float | None = None
 
     @property
     def shape(self) -> Shape:

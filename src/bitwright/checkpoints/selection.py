@@ -48,7 +48,15 @@ def plan_tensor(tensor: Tensor, format: Format | None, request: Request, fit: Fi
     # Over a whole row, the search clips the few large weights that a model depends on most.
     is_grouped = format.granularity == fitted.granularity == "group"
     method = request.method or ("mse" if is_grouped else "minmax")
-    return PlannedTensor(tensor.name, tensor, fitted, method, reason, tensor.transposed)
+    return PlannedTensor(
+        tensor.name,
+        tensor,
+        fitted,
+        method,
+        reason,
+        tensor.transposed,
+        percentile=request.percentile,
+    )
 
 
 def nearest_fit(planned: PlannedTensor, format: Format) -> tuple[Format, str | None]:

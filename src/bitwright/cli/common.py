@@ -27,6 +27,10 @@ MethodOption = Annotated[
     str | None,
     typer.Option("--method", help="How scales are chosen: minmax, mse, percentile or entropy."),
 ]
+PercentileOption = Annotated[
+    float | None,
+    typer.Option(help="Use the method percentile, and clip here. Its default is 99.99."),
+]
 
 
 def with_lora(model: "Model", adapters: list[str] | None) -> "Model":

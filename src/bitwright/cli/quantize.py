@@ -21,6 +21,7 @@ from bitwright.cli.common import (
     LoraOption,
     MethodOption,
     ModelArgument,
+    PercentileOption,
     ThreadsOption,
     progress_bar,
     show,
@@ -28,7 +29,6 @@ from bitwright.cli.common import (
 )
 from bitwright.cli.exports import CsvOption, Exports, HtmlOption
 from bitwright.errors import FormatError
-from bitwright.sizes import parse_size
 
 
 def quantize(
@@ -46,6 +46,7 @@ def quantize(
         ),
     ] = None,
     method: MethodOption = None,
+    percentile: PercentileOption = None,
     rule: Annotated[
         list[str] | None,
         Option(
@@ -114,6 +115,7 @@ def quantize(
             output,
             format,
             method=method,
+            percentile=percentile,
             rules=_pairs("--rule", rule),
             embedding_type=embedding_type,
             output_type=output_type,
@@ -121,7 +123,7 @@ def quantize(
             imatrix=imatrix,
             pure=pure,
             tensor_types=_pairs("--tensor-type", tensor_type),
-            split_max_size=parse_size(split_max_size) if split_max_size else None,
+            split_max_size=split_max_size,
             split_max_tensors=split_max_tensors,
             keep_split=keep_split,
             size=size,

@@ -17,7 +17,12 @@ from bitwright.checkpoints.container import Container, PlannedTensor, Request
 from bitwright.checkpoints.folders import PICKLE_SUFFIXES
 from bitwright.checkpoints.gguf import GgufContainer
 from bitwright.checkpoints.native import NativeFile
-from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
+from bitwright.checkpoints.opening import (
+    Model,
+    open_checkpoint,
+    require_matrices,
+    require_readable_weights,
+)
 from bitwright.checkpoints.side_files import with_folder
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import CheckpointError, FormatError, naming
@@ -35,7 +40,9 @@ from bitwright.planning.limits import Limits
 from bitwright.planning.planner import Planner
 from bitwright.planning.plans import Plan
 from bitwright.quantization import ActivationStats, ErrorStats
+from bitwright.quantization.clipping import method_for
 from bitwright.quantization.methods import METHODS
+from bitwright.sizes import parse_size
 
 # Anything else names a folder, since models have names such as "Llama-3.2".
 _NOT_WRITTEN = (*PICKLE_SUFFIXES, ".npy", ".npz", ".onnx", ".json", ".safetensor", ".ggml")
@@ -47,14 +54,15 @@ def compress(
     format: Format | str | None = None,
     *,
     method: str | None = None,
+    percentile: float | None = None,
     rules: Rules = (),
     embedding_type: Format | str | None = None,
     output_type: Format | str | None = None,
     allow_requantize: bool = False,
     imatrix: str | Path | None = None,
     pure: bool = False,
-    tensor_types: Iterable[tuple[str, Format | str]] = (),
-    split_max_size: int | None = None,
+    tensor_types: Mapping[str, Format | str] | Iterable[tuple[str, Format | str]] = (),
+    split_max_size: int | str | None = None,
     split_max_tensors: int | None = None,
     keep_split: bool = False,
     size: int | str | None = None,
@@ -81,6 +89,7 @@ def compress(
     of the limits `size`, `bits_per_weight`, `memory` and `budget`. See docs/planning.md.
     """
     started = time.perf_counter()
+    method = method_for(method, percentile)
     is_calibrated = calibrate is not None and calibrate is not False
     if is_calibrated + (stats is not None) + bool(imatrix) > 1:
         raise FormatError("give only one of --calibrate, --imatrix and stats")
@@ -95,13 +104,14 @@ def compress(
     request = Request(
         format,
         method,
+        percentile,
         embedding_type=as_format(embedding_type) if embedding_type else None,
         output_type=as_format(output_type) if output_type else None,
         allow_requantize=allow_requantize,
         imatrix=Path(imatrix).expanduser() if imatrix else None,
         pure=pure,
-        tensor_types=[(pattern, as_format(name)) for pattern, name in tensor_types],
-        split_max_size=split_max_size,
+        tensor_types=[(pattern, as_format(name)) for pattern, name in pairs_of(tensor_types)],
+        split_max_size=None if split_max_size is None else parse_size(split_max_size),
         split_max_tensors=split_max_tensors,
         keep_split=keep_split,
     )
@@ -131,6 +141,8 @@ def compress(
         if plan:
             request = limited.following(plan, checkpoint, path, request)
         container = plan_output(checkpoint, path, request)
+        if not request.formats:
+            require_matrices(checkpoint)
         if dry_run:
             report = _report(checkpoint, container, {}, [], 0.0)
         elif is_calibrated:
@@ -254,5 +266,6 @@ def _report(
         file_nbytes=container.nbytes,
         source_nbytes=checkpoint.nbytes,
         seconds=seconds,
+        remarks=container.notes if isinstance(container, GgufContainer) else (),
         tensors=tuple(TensorResult.of(p, errors.get(p.name)) for p in container.tensors),
     )

@@ -1,6 +1,7 @@
 """A planned tensor's bytes and their error, a slab at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -18,14 +19,16 @@ def encode(planned: PlannedTensor) -> Slabs:
     """The default encoder, which needs nothing but the weights."""
     format, method, importance = planned.format, planned.method, planned.importance
     assert format is not None
+    percentile = planned.percentile
     if format.plain_dtype is not None:
-        method = importance = None
+        method = importance = percentile = None
+    slabs_of = partial(quantize_slabs, format=format, method=method, percentile=percentile)
     if importance is not None and importance.ndim == 2:
         for expert, own_importance in zip(planned.weights(), importance, strict=True):
-            yield from quantize_slabs(expert, format, method=method, importance=own_importance)
+            yield from slabs_of(expert, importance=own_importance)
         return
     for weights in _independent_pieces(planned):
-        yield from quantize_slabs(weights, format, method=method, importance=importance)
+        yield from slabs_of(weights, importance=importance)
 
 
 def ready_slabs(planned: PlannedTensor, quantized: QuantizedTensor) -> Slabs:

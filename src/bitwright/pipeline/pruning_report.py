@@ -92,7 +92,7 @@ class PruningReport(Displayed):
         for note, (first, *others) in noted.items():
             yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"
         output = self.output
-        yield from output.notes
+        yield from (*output.notes, *output.remarks)
         if config := output.calibration:
             shape = f"{config.num_samples} × {config.sequence_length}"
             yield f"Calibrated on {shape} tokens of {config.source}"

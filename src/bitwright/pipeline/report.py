@@ -33,6 +33,8 @@ class CompressionReport(Displayed, FormatResult):
     #: What the model was calibrated on, if it was, and what the user should know about that.
     calibration: CalibrationConfig | None = None
     notes: tuple[str, ...] = ()
+    #: Where the output differs from the model in more than its weights.
+    remarks: tuple[str, ...] = ()
     #: Set if limits or a plan chose the formats.
     plan: Plan | None = None
 
@@ -43,6 +45,7 @@ class CompressionReport(Displayed, FormatResult):
             "source_nbytes": self.source_nbytes,
             "file_nbytes": self.file_nbytes,
             "seconds": self.seconds,
+            "remarks": list(self.remarks),
             **self._calibration_dict(),
             **({"plan": self.plan.to_dict()} if self.plan else {}),
             **FormatResult.to_dict(self),
@@ -57,6 +60,7 @@ class CompressionReport(Displayed, FormatResult):
         if config := self.calibration:
             shape = f"{config.num_samples} × {config.sequence_length}"
             yield "; ".join([f"Calibrated on {shape} tokens of {config.source}", *self.notes])
+        yield from self.remarks
         yield self._summary()
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.errors import FormatError
@@ -9,6 +10,7 @@ from bitwright.formats import Format, as_format
 
 #: Patterns and their formats, in order. None or "keep" leaves a tensor as it is stored.
 Rules = Mapping[str, Format | str | None] | Iterable[tuple[str, Format | str | None]]
+Choice = TypeVar("Choice")
 
 
 def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None]:
@@ -31,7 +33,9 @@ def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None
     return formats
 
 
-def pairs_of(rules: Rules) -> Iterable[tuple[str, Format | str | None]]:
+def pairs_of(
+    rules: Mapping[str, Choice] | Iterable[tuple[str, Choice]],
+) -> Iterable[tuple[str, Choice]]:
     return rules.items() if isinstance(rules, Mapping) else rules
 
 

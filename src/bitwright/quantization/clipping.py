@@ -93,6 +93,16 @@ def checked_percentile(percentile: float) -> float:
     return float(percentile)
 
 
+def method_for(method: str | None, percentile: float | None) -> str | None:
+    """A percentile asks for the method of that name."""
+    if percentile is None:
+        return method
+    checked_percentile(percentile)
+    if method not in (None, "percentile"):
+        raise FormatError(f"option percentile needs method percentile, not {method}")
+    return "percentile"
+
+
 def clipped_percents(format: Format, percentile: float) -> list[float]:
     """One percentile of the magnitudes for a symmetric format; otherwise two, of the values."""
     return [percentile] if format.symmetric else [100 - percentile, percentile]

@@ -91,8 +91,11 @@ def test_yarn_extends_qwen(tmp_path):
 
 
 def test_the_context_ends_with_the_sliding_window(tmp_path):
-    compress(save_model(tmp_path, "mistral", sliding_window=32), tmp_path / "out.gguf", "f32")
-    assert read_gguf(tmp_path / "out.gguf").metadata["llama.context_length"] == 32
+    source, out = save_model(tmp_path, "mistral", sliding_window=32), tmp_path / "out.gguf"
+    assert "a context of 32 tokens, not 256" in str(compress(source, out, "f32"))
+    assert read_gguf(out).metadata["llama.context_length"] == 32
+    edit_json(source / "config.json", sliding_window=256)
+    assert not compress(source, out, "f32", dry_run=True).remarks
 
 
 def test_gpt2_as_first_published(tmp_path):

@@ -11,7 +11,7 @@ from gguf import GGML_QUANT_VERSION, Keys
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource
 from bitwright.checkpoints.gguf import reader, split
-from bitwright.checkpoints.gguf.conversion import convert
+from bitwright.checkpoints.gguf.conversion import conversion_notes, convert
 from bitwright.checkpoints.gguf.header import Entry
 from bitwright.checkpoints.gguf.imatrix import read_imatrix
 from bitwright.checkpoints.gguf.metadata import Metadata
@@ -47,6 +47,7 @@ class GgufContainer:
 
         self.format_name = preset.base if request.pure else preset.name
         self.tensors: Sequence[PlannedTensor] = tensors
+        self.notes = conversion_notes(checkpoint)
         self._files = split.lay_out(path, metadata, entries, counts)
         self._inputs = (*checkpoint.paths, *filter(None, [request.imatrix]))
 
@@ -87,9 +88,8 @@ def _plan(tensor: PlannedTensor, choice: Choice | None, request: Request) -> Pla
                 f"it is already quantized, as {source.type_name}, and doing so again compounds the "
                 "error; start from the float model, or pass --allow-requantize"
             )
-    return replace(
-        tensor, format=format, method=request.method or DEFAULT_METHOD, fallback=fallback
-    )
+    method, percentile = request.method or DEFAULT_METHOD, request.percentile
+    return replace(tensor, format=format, method=method, percentile=percentile, fallback=fallback)
 
 
 def _with_imatrix(

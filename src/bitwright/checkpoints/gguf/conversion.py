@@ -14,6 +14,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.gguf import reader
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS, Unconvertible
+from bitwright.checkpoints.gguf.hyperparameters import Hyperparameters
 from bitwright.checkpoints.gguf.metadata import Metadata
 from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT, is_quantizable
 from bitwright.checkpoints.gguf.rope import rope_of
@@ -35,6 +36,20 @@ def convert(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
             f"{error}. Take the GGUF-to-GGUF route: make a float GGUF with llama.cpp's "
             "convert_hf_to_gguf.py, or download one, and quantize that file"
         ) from None
+
+
+def conversion_notes(checkpoint: Checkpoint) -> tuple[str, ...]:
+    """What the user should know of a checkpoint that `convert` accepts."""
+    if checkpoint.kind == reader.KIND:
+        return ()
+    model = Hyperparameters.from_config(checkpoint.config)
+    window, context = model.sliding_window(), rope_of(model).context
+    if window is None or window >= context:
+        return ()
+    return (
+        f"The file declares a context of {window:,} tokens, not {context:,}: llama.cpp's "
+        f"{model.architecture.name} has no sliding window, and its results differ beyond that",
+    )
 
 
 def _from_hugging_face(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:

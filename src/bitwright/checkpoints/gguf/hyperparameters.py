@@ -95,7 +95,7 @@ class Hyperparameters:
         return {
             Keys.LLM.BLOCK_COUNT: self.layers,
             # These graphs attend to everything, which equals a sliding window only within it.
-            Keys.LLM.CONTEXT_LENGTH: min(context, self._sliding_window() or context),
+            Keys.LLM.CONTEXT_LENGTH: min(context, self.sliding_window() or context),
             Keys.LLM.EMBEDDING_LENGTH: self.width,
             Keys.LLM.FEED_FORWARD_LENGTH: self.feed_forward,
             Keys.LLM.VOCAB_SIZE: self.vocabulary,
@@ -106,7 +106,7 @@ class Hyperparameters:
             epsilon: self.norm_epsilon,
         }
 
-    def _sliding_window(self) -> int | None:
+    def sliding_window(self) -> int | None:
         config = self.config
         if not config.get("use_sliding_window") or config.get("sliding_window") is None:
             return None
