@@ -1,6 +1,7 @@
 import errno
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -166,3 +167,18 @@ def test_gguf_options_take_the_forms_that_the_others_do(tmp_path):
     report = bw.compress(source, tmp_path / "q.gguf", "f32", **options)
     assert [t.name for t in report.tensors if t.format == "f16"] == ["blk.0.attn_q.weight"]
     assert max(path.stat().st_size for path in report.paths) <= 10_000
+
+
+def test_a_nan_in_a_conv1d_layer_is_placed_as_the_file_stores_it(tmp_path, out):
+    weights = random(32, 64)
+    weights[[3, 9], [7, 1]] = np.nan
+    source = save_model(tmp_path / "m", {"h.0.c_proj.weight": weights}, {"model_type": "gpt2"})
+    for work in partial(bw.compress, source, out), partial(bw.analyze, source):
+        with pytest.raises(bw.TensorError, match=r"^h.0.c_proj.weight: found NaN .* \(3, 7\)"):
+            work("q4_0")
+
+
+def test_an_array_called_normal_is_no_norm(tmp_path):
+    np.savez(tmp_path / "w.npz", normal=random(4, 32), normalization=random(4, 32))
+    tensors = bw.inspect(tmp_path / "w.npz").checkpoint.tensors
+    assert [tensor.role for tensor in tensors.values()] == ["linear", "other"]

@@ -24,8 +24,8 @@ from bitwright.checkpoints.opening import (
     require_readable_weights,
 )
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
-from bitwright.checkpoints.tensor import Tensor
-from bitwright.errors import FormatError, naming
+from bitwright.checkpoints.tensor import Tensor, naming_tensor
+from bitwright.errors import FormatError
 from bitwright.formats import Format, as_format
 from bitwright.quantization import ErrorStats, compare, measure
 from bitwright.quantization.clipping import clipping_problem, method_for
@@ -125,7 +125,7 @@ def _analyze_tensor(
     """Every format at once, so that the tensor is read from disk and decoded once."""
     values = tensor.values()
     plans = [plan_tensor(tensor, format, request, nearest_fit) for format in formats]
-    with naming(tensor.name):
+    with naming_tensor(tensor):
         errors = [_error_of(values, planned) for planned in plans]
         return list(map(TensorResult.of, plans, errors)), describe(values) if statistics else None
 

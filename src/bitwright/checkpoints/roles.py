@@ -12,7 +12,7 @@ _BUFFER_LEAF = re.compile(
     r"bias|mask|running_|freq|_cached$|_token$|pos_emb|_scale|^weight_g$"
     r"|^(a_log|gamma|beta|scales?|pe|cos|sin|mean|std|var)$"
 )
-_NORM = re.compile(r"norm|^(ln|bn)(\d|_|$)|_ln$")
+_NORM = re.compile(r"norm(?!al(?!i))|^(ln|bn)(\d|_|$)|_ln$")
 _EMBEDDING = re.compile(r"emb(?!.*(proj|mapping))|^(wte|wpe|shared|w)$|_tokens?$|attention_bias$")
 _HEAD = re.compile(
     r"(^|\.)(lm_head(\.decoder)?|predictions\.decoder|embed_out|vocab_projector)\.weight$"

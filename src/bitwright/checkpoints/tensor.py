@@ -1,14 +1,15 @@
 """One tensor of a checkpoint, described without reading its values."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
-from bitwright.errors import CheckpointError
+from bitwright.errors import CheckpointError, TensorError, naming
 from bitwright.formats import Format
 from bitwright.formats.format import Shape
 from bitwright.formats.grids import FLOATS
@@ -103,6 +104,21 @@ class Tensor:
         """The bytes as they are stored."""
         loaded = (self.load_packed or self.load)()
         return {"data": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.parts)
+
+
+@contextmanager
+def naming_tensor(tensor: Tensor) -> Iterator[None]:
+    """Errors give positions as stored, though encoders see it transposed, or expert by expert."""
+    with naming(tensor.name):
+        try:
+            yield
+        except TensorError:
+            from bitwright.quantization.inputs import first_unusable
+
+            is_rearranged = tensor.transposed or tensor.role == "experts"
+            if is_rearranged and (problem := first_unusable(tensor.values())):
+                raise TensorError(f"found {problem}") from None
+            raise
 
 
 def _refuse_to_load(name: str) -> NoReturn:

@@ -24,8 +24,8 @@ from bitwright.checkpoints.opening import (
     require_readable_weights,
 )
 from bitwright.checkpoints.side_files import with_folder
-from bitwright.checkpoints.tensor import Slab
-from bitwright.errors import CheckpointError, FormatError, naming
+from bitwright.checkpoints.tensor import Slab, naming_tensor
+from bitwright.errors import CheckpointError, FormatError
 from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
@@ -185,7 +185,7 @@ def write_output(
     counter = WeightCounter(sum(planned.source.size for planned in container.tensors), progress)
 
     def encoded(planned: PlannedTensor) -> Iterator[Slab]:
-        with naming(planned.source.name):
+        with naming_tensor(planned.source):
             if planned.format is None:
                 yield copied(planned)
                 counter.advance(planned.source.size)
