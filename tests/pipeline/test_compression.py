@@ -155,10 +155,9 @@ def test_the_current_folder_is_filled_and_not_replaced(source, tmp_path, monkeyp
     assert sorted(path.name for path in Path().iterdir()) == ["config.json", "model.safetensors"]
 
 
-def test_a_file_with_nothing_to_quantize_is_not_called_lossless(tmp_path, out):
+def test_a_file_with_nothing_to_quantize_says_so(tmp_path, out):
     np.save(tmp_path / "codes.npy", np.ones((4, 32), np.int8))
-    with pytest.raises(bw.CheckpointError, match="holds no weight matrices"):
-        bw.compress(tmp_path / "codes.npy", out)
+    assert "Nothing was quantized" in str(bw.compress(tmp_path / "codes.npy", out))
 
 
 def test_gguf_options_take_the_forms_that_the_others_do(tmp_path):

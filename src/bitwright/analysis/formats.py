@@ -20,12 +20,11 @@ from bitwright.checkpoints.container import PlannedTensor, Request
 from bitwright.checkpoints.in_memory import from_memory, is_in_memory
 from bitwright.checkpoints.opening import (
     open_checkpoint,
-    require_matrices,
     require_readable_weights,
 )
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
 from bitwright.checkpoints.tensor import Tensor, naming_tensor
-from bitwright.errors import FormatError
+from bitwright.errors import CheckpointError, FormatError
 from bitwright.formats import Format, as_format
 from bitwright.quantization import ErrorStats, compare, measure
 from bitwright.quantization.clipping import clipping_problem, method_for
@@ -98,7 +97,8 @@ def _analyze_model(
     progress: Progress | None,
 ) -> Report:
     require_readable_weights(checkpoint)
-    require_matrices(checkpoint)
+    if all(tensor.role == "other" for tensor in checkpoint.tensors.values()):
+        raise CheckpointError(f"{checkpoint.name}: holds no weight matrices of 16 bits or more")
     counter = WeightCounter(checkpoint.num_parameters, progress)
     matrices = [tensor for tensor in checkpoint.tensors.values() if tensor.role != "other"]
     rows, distributions = [], {}

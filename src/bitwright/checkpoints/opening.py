@@ -63,11 +63,6 @@ def require_readable_weights(checkpoint: Checkpoint) -> None:
         )
 
 
-def require_matrices(checkpoint: Checkpoint) -> None:
-    if all(tensor.role == "other" for tensor in checkpoint.tensors.values()):
-        raise CheckpointError(f"{checkpoint.name}: holds no weight matrices of 16 bits or more")
-
-
 def _read_start(path: Path) -> bytes:
     if path.exists() and not path.is_file():
         raise CheckpointError("is not a regular file")

@@ -20,7 +20,6 @@ from bitwright.checkpoints.native import NativeFile
 from bitwright.checkpoints.opening import (
     Model,
     open_checkpoint,
-    require_matrices,
     require_readable_weights,
 )
 from bitwright.checkpoints.side_files import with_folder
@@ -141,8 +140,6 @@ def compress(
         if plan:
             request = limited.following(plan, checkpoint, path, request)
         container = plan_output(checkpoint, path, request)
-        if not request.formats:
-            require_matrices(checkpoint)
         if dry_run:
             report = _report(checkpoint, container, {}, [], 0.0)
         elif is_calibrated:
@@ -252,6 +249,12 @@ def _with_outcomes(report: CompressionReport, outcomes: Iterable[Outcome]) -> Co
     return replace(report, tensors=tuple(map(Outcome.added_to, outcomes, report.tensors)))
 
 
+def _remarks(container: Container) -> tuple[str, ...]:
+    if all(planned.source.role == "other" and not planned.format for planned in container.tensors):
+        return ("Nothing was quantized: no tensor is a weight matrix of 16 bits or more",)
+    return container.notes if isinstance(container, GgufContainer) else ()
+
+
 def _report(
     checkpoint: Checkpoint,
     container: Container,
@@ -266,6 +269,6 @@ def _report(
         file_nbytes=container.nbytes,
         source_nbytes=checkpoint.nbytes,
         seconds=seconds,
-        remarks=container.notes if isinstance(container, GgufContainer) else (),
+        remarks=_remarks(container),
         tensors=tuple(TensorResult.of(p, errors.get(p.name)) for p in container.tensors),
     )

@@ -33,7 +33,7 @@ class CompressionReport(Displayed, FormatResult):
     #: What the model was calibrated on, if it was, and what the user should know about that.
     calibration: CalibrationConfig | None = None
     notes: tuple[str, ...] = ()
-    #: Where the output differs from the model in more than its weights.
+    #: Where the output is not what the user would assume.
     remarks: tuple[str, ...] = ()
     #: Set if limits or a plan chose the formats.
     plan: Plan | None = None

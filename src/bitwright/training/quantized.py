@@ -46,7 +46,7 @@ class QuantizedTraining:
         self._folder = locate(source) if source else None
         self._rounded: dict[str, tuple[nn.Module, str]] = {}
         checkpoint = self._checkpoint()
-        self._request = Request(format, method, apply_rules(checkpoint, rules))
+        self._request = Request(format, method, formats=apply_rules(checkpoint, rules))
         container = self._plan(checkpoint)
         require_writable(container)
         planned = {p.source.name: p for p in container.tensors if p.format}
