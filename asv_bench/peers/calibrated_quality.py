@@ -1,0 +1,87 @@
+"""KL divergence of calibrated files and of llama-quantize's with an imatrix, by llama-perplexity.
+
+python -m asv_bench.peers.calibrated_quality MODEL PRESET,... FOLDER IMATRIX_TEXT TEXT...
+
+FOLDER keeps the float file, base logits, imatrix and llama-quantize's figures between runs.
+"""
+
+import json
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from scipy.stats import gmean
+
+import bitwright as bw
+from asv_bench.peers.gguf_quality import READING, kl_divergence
+from bitwright.checkpoints.container import Request
+from bitwright.checkpoints.opening import open_checkpoint
+from bitwright.models.calibration import Calibration
+from bitwright.models.recipe import DEFAULT_RECIPE
+from bitwright.models.streamed import StreamedModel
+from bitwright.models.tokens import settle
+from bitwright.models.workspace import Workspace
+from bitwright.pipeline import plan_output, write_output
+from bitwright.pipeline.calibrated import CalibratedEncoder
+from tests.checkpoints.gguf.tiny import run
+
+
+@contextmanager
+def calibrating(model, folder, request=True):
+    """Gives `write`, which does what `compress` does, but with one backward pass for all files."""
+    streamed = StreamedModel(open_checkpoint(model))
+    config, _ = settle(streamed, request)
+
+    def write(path, preset, recipe=DEFAULT_RECIPE):
+        container = plan_output(streamed.checkpoint, path, Request(preset, "mse"))
+        with Workspace.temporary() as workspace:
+            own = replace(shared, workspace=workspace, recipe=recipe)
+            encoder = CalibratedEncoder(own, container.tensors)
+            encoder.solve()
+            write_output(streamed.checkpoint, container, encoder)
+        return path
+
+    with Calibration.start(streamed, config, folder / "shared", "", DEFAULT_RECIPE) as shared:
+        yield write
+
+
+def made(path, program, *arguments):
+    if not path.exists():
+        run(program, *arguments, path)
+    return path
+
+
+def main(model, presets, folder, imatrix_text, *texts):
+    folder = Path(folder)
+    source, ratios = folder / "f16.gguf", []
+    if not source.exists():
+        bw.compress(model, source, "f16")
+    reading = ["-m", source, *READING, "--chunks"]
+    bases = {Path(text).stem: folder / f"{Path(text).stem}.kld" for text in texts}
+    for text, base in zip(texts, bases.values(), strict=True):
+        made(base, "llama-perplexity", *reading, 16, "-f", text, "--kl-divergence-base")
+
+    def measured(path):
+        return {"bytes": path.stat().st_size} | {
+            n: kl_divergence(path, b) for n, b in bases.items()
+        }
+
+    with calibrating(model, folder) as write:
+        for preset in presets.upper().split(","):
+            ours = measured(write(folder / f"calibrated-{preset}.gguf", preset))
+            print(preset, "calibrated", ours, flush=True)
+            if not (saved := folder / f"{preset}.json").exists():
+                imatrix, out = folder / "imatrix.gguf", folder / "theirs.gguf"
+                made(imatrix, "llama-imatrix", *reading, 64, "-f", imatrix_text, "--no-ppl", "-o")
+                run("llama-quantize", "--imatrix", imatrix, source, out, preset)
+                saved.write_text(json.dumps(measured(out)))
+            theirs = json.loads(saved.read_text())
+            ratios += [theirs[name] / ours[name] for name in bases]
+            gains = " ".join(f"{ratio:.2f}x" for ratio in ratios[-len(bases) :])
+            print(preset, "llama-quantize", theirs, gains, flush=True)
+    print(f"geometric mean {gmean(ratios):.2f}x lower, least {min(ratios):.2f}x")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
