@@ -34,7 +34,7 @@ def calibrating(model, folder, request=True):
     config, _ = settle(streamed, request)
 
     def write(path, preset, recipe=DEFAULT_RECIPE):
-        container = plan_output(streamed.checkpoint, path, Request(preset, "mse"))
+        container = plan_output(streamed.checkpoint, path, Request(preset, "mse", calibrated=True))
         with Workspace.temporary() as workspace:
             own = replace(shared, workspace=workspace, recipe=recipe)
             encoder = CalibratedEncoder(own, container.tensors)

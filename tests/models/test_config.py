@@ -42,7 +42,7 @@ def test_a_bad_field_is_named(field, value):
 
 
 def test_tuned_defaults_grow_with_the_widest_layer():
-    tokens = [bw.CalibrationConfig.tuned(width, 512, {}).num_tokens for width in (64, 1536, 14336)]
-    assert tokens == [1 << 15, 1 << 16, 1 << 18]
+    tokens = [bw.CalibrationConfig.tuned(width, 512, {}).num_tokens for width in (64, 4864, 14336)]
+    assert tokens == [1 << 16, 1 << 17, 1 << 18]
     given = bw.CalibrationConfig.tuned(1536, 512, {"dataset": np.ones((5, 9), int)})
     assert (given.num_samples, given.sequence_length) == (5, 9)

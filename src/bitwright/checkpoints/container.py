@@ -31,6 +31,8 @@ class Request:
     allow_requantize: bool = False
     #: For our own file: how many weights are not 0 in the tensors that may be stored sparse.
     kept: Mapping[str, int] = field(default_factory=dict)
+    #: Inputs will be measured, so a GGUF preset picks the types that it does with an imatrix.
+    calibrated: bool = False
     # The rest is for GGUF alone, and means what it does to llama-quantize.
     imatrix: Path | None = None
     pure: bool = False

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from bitwright.analysis.progress import Progress, WeightCounter
@@ -17,9 +19,12 @@ from bitwright.models.streamed import StreamedModel
 from bitwright.models.tokens import calibration_batches
 from bitwright.models.two_streams import Solver, TwoStreams
 from bitwright.models.workspace import Workspace
+from bitwright.threads import get_threads
 
 # The relative times of taking one token through one block, for an even progress bar.
 _SAMPLING_COST, _EACH_WAY_COST, _TWO_STREAMS_COST = 2, 2, 3
+# Idle BLAS threads spin, which slows torch by more than they gain on small matrices.
+_WIDEST_FOR_ONE_BLAS_THREAD = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,10 @@ class Calibration:
         run = TwoStreams(
             self.model, names, solve, self.workspace, self.recipe, self.sensitivities, dropped
         )
-        run.run(self.batches, new_tables, lambda: self._counter.advance(cost))
+        import_module("scipy.linalg")  # Its own copy of BLAS must be loaded to be limited.
+        is_small = self.model.widest_input <= _WIDEST_FOR_ONE_BLAS_THREAD
+        with threadpool_limits(1 if is_small else get_threads(), "blas"):
+            run.run(self.batches, new_tables, lambda: self._counter.advance(cost))
 
 
 def _first_sequences(batches: list[Tensor], count: int) -> list[Tensor]:

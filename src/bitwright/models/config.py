@@ -12,8 +12,8 @@ from bitwright.errors import BitwrightError
 
 SELF, C4 = "self", "c4"
 MOST_TOKENS = 1 << 26
-_TOKENS_PER_INPUT = 40  # With fewer, the correction of a wide layer fits noise.
-_DEFAULT_TOKENS = (1 << 15, 1 << 18)
+_TOKENS_PER_INPUT = 24  # With fewer, the correction of a wide layer fits noise.
+_DEFAULT_TOKENS = (1 << 16, 1 << 18)
 _TOKENS_IN_A_BATCH = 2048
 
 #: "self", "c4", the path of a text or JSON Lines file, or sequences of token ids.

@@ -107,7 +107,7 @@ def _effects_of_ends(
     head, embedding, tokens = found.ends()
     rows = np.full(model.vocabulary_size, 1 / (2 * tokens * model.vocabulary_size))
     gram = HEAD_DISCOUNT * head + (embedding if model.is_tied else 0)
-    columns = _costs(gram, recipe.curvature(gram, tokens, is_head=True))
+    columns = _costs(gram, recipe.curvature(gram, tokens))
     return {
         model.name_of(model.embedding): Sensitivity(embedding.diagonal().astype(np.float64), rows),
         model.name_of(model.head): Sensitivity(

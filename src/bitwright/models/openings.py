@@ -57,9 +57,9 @@ REQUESTS = (
 def opening(number: int, tokenizer: Any) -> tuple[str, bool]:
     """A sample's first words, and whether they are a chat, which nothing may come before.
 
-    Of every four samples one is free, one code, one a chat or free, and one in another language.
+    Of every five samples two are free, one is code, one a chat or free, and one not in English.
     """
-    turn, kind = divmod(number, 4)
+    turn, kind = divmod(number, 5)
     if kind % 2:
         texts = CODE if kind == 1 else LANGUAGES
         return "\n" + texts[turn % len(texts)], False

@@ -10,7 +10,7 @@ from bitwright.quantization.error_feedback import Curvature
 @dataclass(frozen=True)
 class Recipe:
     #: How much of the way to the float model's outputs each layer aims. 0 gives plain GPTQ.
-    correction: float = 0.6
+    correction: float = 0.7
     #: Whether tokens count by their effect on the predictions, and not by their size.
     weigh_tokens: bool = True
     weigh_first: bool = True
@@ -20,18 +20,12 @@ class Recipe:
     head: bool = True
     #: How many of the tokens also go through the backward pass.
     backward_tokens: int = 1 << 14
-    damping: float = 0.05
-    floor: float = 0.01
+    damping: float = 0.03
+    floor: float = 0.03
     row_damping: float = 0.5
-    refinements: int = 0
 
-    def curvature(self, gram: np.ndarray, tokens: int, is_head: bool = False) -> Curvature:
-        if not is_head:
-            return Curvature(gram, tokens, self.damping, self.floor)
-        # A head's inputs can have a huge constant part, which usual damping would mostly hide.
-        diagonal = gram.diagonal()
-        typical = np.median(diagonal) / diagonal.mean() if diagonal.any() else 1.0
-        return Curvature(gram, tokens, 1e-4, 0.1 * float(typical))
+    def curvature(self, gram: np.ndarray, tokens: int) -> Curvature:
+        return Curvature(gram, tokens, self.damping, self.floor)
 
 
 DEFAULT_RECIPE = Recipe()

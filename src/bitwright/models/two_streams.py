@@ -129,7 +129,6 @@ class TwoStreams:
         In that case the float stream moves on, and X̂ is returned so that the other can follow.
         """
         model, first = self.model, stage.layers[0]
-        dtype = torch.float32 if first is model.head else model.dtype
         gram, pull, inputs = ProductSum(), ProductSum(), []
         emphasis = self._emphasis_by_position(stage)
         for exact, changed, room in zip(self._float, self._changed, self._room, strict=True):
@@ -147,7 +146,9 @@ class TwoStreams:
                     size = torch.linalg.vector_norm(exact, dim=-1, keepdim=True)
                     scale = (1 / size.clamp(min=0.1 * size.median()).clamp(min=1e-12)).to(x.device)
             left, right = (
-                (t.to(dtype).reshape(*exact.shape[:2], -1) * scale.to(dtype)).flatten(0, 1)
+                (t.to(model.dtype).reshape(*exact.shape[:2], -1) * scale.to(model.dtype)).flatten(
+                    0, 1
+                )
                 for t in (drift, x_changed)
             )
             gram.add(right)
@@ -168,7 +169,7 @@ class TwoStreams:
         self, stage: Stage, layers: Sequence[nn.Module], gram: np.ndarray, pull: np.ndarray
     ) -> LayerGroup:
         tokens = sum(hidden.shape[:2].numel() for hidden in self._float)
-        curvature = self.recipe.curvature(gram, tokens, is_head=self.model.head in layers)
+        curvature = self.recipe.curvature(gram, tokens)
         step = self.recipe.correction * curvature.solve(pull)
         weights = {self.model.name_of(layer): self.model.weights_of(layer) for layer in layers}
         targets = {n: w + (step if stage.adds_to_stream else w @ step) for n, w in weights.items()}

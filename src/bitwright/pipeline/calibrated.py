@@ -66,7 +66,7 @@ class CalibratedEncoder:
             if sensitivities and name in names and name == model.name_of(model.head):
                 gram, tokens = sensitivities.tied_gram()
                 weights = {name: model.weights_of(table)}
-                curvature = self.calibration.recipe.curvature(gram, tokens, is_head=True)
+                curvature = self.calibration.recipe.curvature(gram, tokens)
                 yield from self._solve_group(LayerGroup(weights, weights, gram, curvature)).items()
             else:
                 with naming(name):
@@ -89,7 +89,6 @@ class CalibratedEncoder:
                     group.curvature,
                     self._bands(name),
                     group.masks[name] if name in group.masks else pruned_mask(weights),
-                    recipe.refinements,
                 )
             solved[name] = quantized.dequantize()
             saved = {part: array.view(np.uint8) for part, array in quantized.parts.items()}

@@ -107,6 +107,7 @@ def compress(
         embedding_type=as_format(embedding_type) if embedding_type else None,
         output_type=as_format(output_type) if output_type else None,
         allow_requantize=allow_requantize,
+        calibrated=is_calibrated or stats is not None,
         imatrix=Path(imatrix).expanduser() if imatrix else None,
         pure=pure,
         tensor_types=[(pattern, as_format(name)) for pattern, name in pairs_of(tensor_types)],

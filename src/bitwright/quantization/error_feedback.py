@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 128
 class Curvature:
     """A layer's Gram matrix H, regularized and factored. Layers with one input can share it.
 
-    H gains `damping` times its diagonal, and `floor` times the mean of that diagonal. `notes`
+    H gains `damping` times its diagonal, and `floor` times the median of that diagonal. `notes`
     record anything more that the data made necessary. Runs of `together` inputs stay adjacent.
     """
 
@@ -30,7 +30,7 @@ class Curvature:
         gram: np.ndarray,
         tokens: int,
         damping: float = 0.05,
-        floor: float = 0.01,
+        floor: float = 0.03,
         together: int = 1,
     ) -> None:
         from scipy.linalg.lapack import spotrf
@@ -47,6 +47,9 @@ class Curvature:
         if 0 < tokens < self.size and dead < self.size:
             damping += 1 - tokens / self.size
             self.notes.append(f"extra damping: only {tokens} tokens for {self.size} inputs")
+        if diagonal.any():
+            # Not of the mean, which one massive input can raise to drown all the others.
+            floor *= float(np.median(diagonal[diagonal > 0])) / self._unit
         while True:
             self._added = damping * diagonal[self.order] / self._unit + floor
             factor, failed = spotrf(

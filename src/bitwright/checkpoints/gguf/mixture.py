@@ -30,7 +30,7 @@ def choose_formats(
     shapes: Mapping[str, Shape], metadata: Metadata, preset: Preset, request: Request
 ) -> dict[str, Choice]:
     """A format for each of a model's quantizable tensors, which are given by GGUF name."""
-    model = _traits(metadata, has_imatrix=request.imatrix is not None)
+    model = _traits(metadata, has_imatrix=request.calibrated or request.imatrix is not None)
     wanted = _overrides(shapes, request)
     values = sum(kind_of(name) == "value" for name in shapes)
     seen: Counter[str] = Counter()
