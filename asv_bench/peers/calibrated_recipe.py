@@ -1,6 +1,6 @@
-"""What each part of calibration is worth: Q4_0 with that part alone left out.
+"""What each part of calibration is worth: the KL divergence with that part alone left out.
 
-python -m asv_bench.peers.calibrated_recipe MODEL SAMPLES TEXT...
+python -m asv_bench.peers.calibrated_recipe MODEL PRESET SAMPLES PART,... TEXT...
 """
 
 import sys
@@ -12,29 +12,28 @@ import bitwright as bw
 from asv_bench.peers.calibrated_quality import calibrating
 from bitwright.models.recipe import DEFAULT_RECIPE
 
-SEQUENCES = 6
-CHANGES = {
-    "everything": {},
-    "one stream": {"correction": 0.0},
-    "no feedback between rows": {"row_feedback": False},
-    "no token weights": {"weigh_tokens": False},
+SEQUENCES = 4
+WITHOUT = {
+    "nothing": {},
+    "streams": {"correction": 0.0},
+    "rows": {"row_feedback": False},
+    "tokens": {"weigh_tokens": False},
+    "head": {"head": False},
 }
 
 
-def main(model, samples, *texts):
+def main(model, preset, samples, parts, *texts):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with calibrating(model, folder, {"num_samples": int(samples)}) as write:
             files = [
-                write(folder / f"{label}.gguf", "q4_0", replace(DEFAULT_RECIPE, **change))
-                for label, change in CHANGES.items()
+                write(folder / f"{part}.gguf", preset, replace(DEFAULT_RECIPE, **WITHOUT[part]))
+                for part in parts.split(",")
             ]
         for text in texts:
             for scores in bw.evaluate(model, files, text, sequences=SEQUENCES).results:
-                label = Path(scores.name).stem
-                print(
-                    f"{Path(text).stem:8} {label:26} {scores.kl_divergence.value:.4f}", flush=True
-                )
+                part, divergence = Path(scores.name).stem, scores.kl_divergence.value
+                print(f"{Path(text).stem:8} without {part:8} {divergence:.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ class Recipe:
     correction: float = 0.7
     #: Whether tokens count by their effect on the predictions, and not by their size.
     weigh_tokens: bool = True
-    weigh_first: bool = True
     #: Whether a row's error is made up for by other rows.
     row_feedback: bool = True
     #: Whether the head is calibrated.

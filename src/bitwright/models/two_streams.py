@@ -158,7 +158,7 @@ class TwoStreams:
     def _emphasis_by_position(self, stage: Stage) -> Tensor:
         """Every later token attends to the first, so its keys and values count for many."""
         emphasis = torch.ones(self._float[0].shape[1], 1, device=self.model.device)
-        if self.sensitivities and self.recipe.weigh_first and self.model.head not in stage.layers:
+        if self.sensitivities and self.recipe.weigh_tokens and self.model.head not in stage.layers:
             names = map(self.model.name_of, stage.layers)
             energy = np.sum([self.sensitivities.by_position(name) for name in names], axis=0)
             if energy[1:].any():
