@@ -76,7 +76,7 @@ class CalibratedEncoder:
                     )
 
     def _solve_group(self, group: LayerGroup) -> Mapping[str, np.ndarray]:
-        solved, recipe = {}, self.calibration.recipe
+        solved = {}
         for name, weights in group.weights.items():
             if name not in self._planned:
                 continue
