@@ -23,7 +23,7 @@ def output_error(tensor, weights=WEIGHTS):
 
 def regularized(gram):
     diagonal = np.diag(gram).astype(np.float64)
-    return gram + np.diag(0.05 * diagonal + 0.01 * diagonal.mean())
+    return gram + np.diag(0.05 * diagonal + 0.03 * np.median(diagonal[diagonal > 0]))
 
 
 def test_the_sweep_is_the_published_algorithm():
