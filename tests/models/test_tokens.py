@@ -99,14 +99,18 @@ def test_token_ids_are_used_as_given(model):
         ids_of(model, ids + 500)
 
 
-def test_samples_follow_the_models_own_probabilities(model, llama):
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_samples_follow_the_models_own_probabilities(request, monkeypatch, name):
+    monkeypatch.setattr("bitwright.models.streamed._has_bfloat16", lambda _: False)
+    folder = request.getfixturevalue(name)
+    model = StreamedModel(open_checkpoint(folder))
     prompts = np.full((3, 24), -1)
     prompts[:, 0], prompts[0, 1:4] = 7, 9
     luck = np.random.default_rng(0).random(prompts.shape)
     with model.loaded(model.network.modules()):
         ids = sampling._complete(model, prompts, luck, lambda _: None)
     assert np.array_equal(ids[prompts >= 0], prompts[prompts >= 0])
-    whole = transformers.AutoModelForCausalLM.from_pretrained(llama)
+    whole = transformers.AutoModelForCausalLM.from_pretrained(folder)
     totals = whole(torch.tensor(ids)).logits.softmax(-1).cumsum(-1).detach().numpy()
     expected = (totals[:, :-1] < luck[:, 1:, None]).sum(-1)
     assert np.array_equal(ids[:, 4:], expected[:, 3:])

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 #: What to give transformers as `attn_implementation`.
@@ -24,10 +25,11 @@ def _attend(
     if plain and length == 1:
         # Heads that share their keys pass for several queries of one head.
         grouped = query.reshape(batch, key.shape[1], -1, size)
-        output = torch.nn.functional.scaled_dot_product_attention(
-            grouped, key, value, scale=scaling
-        )
-        return output.reshape(batch, 1, heads, -1), None
+        count = grouped.shape[2]
+        if count == 1:  # torch takes nearly three times as long for one query as for two.
+            grouped = grouped.repeat(1, 1, 2, 1)
+        output = scaled_dot_product_attention(grouped, key, value, scale=scaling)
+        return output[:, :, :count].reshape(batch, 1, heads, -1), None
     if not plain or length != key.shape[2] or not getattr(module, "is_causal", False):
         return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
     # The softmax ignores what all keys share, which would use up the scores' few digits.
