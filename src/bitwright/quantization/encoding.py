@@ -133,6 +133,8 @@ class Encoding:
             rows = rows.reshape(1, -1)
         if importance is not None and self.fit == "mse":
             importance = _normalized(np.resize(importance, rows.shape[1]), format)
+            if importance.min() == 1:  # Equal weights get the very search that none do.
+                importance = None
         finite, sums = kernels.encode(
             rows, format, self.fit, parts, importance, threshold, error_scales
         )
