@@ -7,6 +7,8 @@ lane holds one.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -165,7 +167,7 @@ def _choose_survivors(
         costs[k] = abs(fma(load(weights + order[k] * PANEL), corner[k * stride + k], pull))
     for k, cost in costs.items():
         wins = [other >= cost if i < k else other > cost for i, other in costs.items() if i != k]
-        betters = sum((win.astype(np.float32) for win in wins), splat(0))
+        betters = reduce(add, (win.astype(np.float32) for win in wins), splat(0))
         store(kept + order[k] * PANEL, betters < survivors)
 
 

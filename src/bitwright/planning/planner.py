@@ -117,10 +117,11 @@ class Planner:
             [at for at, loss in enumerate(row) if not only_better or loss <= row[first]]
             for row, first in zip(losses, start, strict=True)
         ]
-        sizes, costs = (
-            [[row[at] for at in kept] for row, kept in zip(table, allowed, strict=True)]
-            for table in (self._sizes, losses)
-        )
+
+        def only_allowed(table: Sequence[Sequence[Any]]) -> list[list[Any]]:
+            return [[row[at] for at in kept] for row, kept in zip(table, allowed, strict=True)]
+
+        sizes, costs = only_allowed(self._sizes), only_allowed(losses)
         best = choice, container = start, self._lay_out(start)
         room = 0
         for attempt in range(_MOST_TRIES):
