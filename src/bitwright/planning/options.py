@@ -1,7 +1,6 @@
 """The formats that each tensor of an output could have."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from bitwright.checkpoints.checkpoint import Checkpoint
@@ -55,22 +54,16 @@ def options_of(build: Build, request: Request, default: Container) -> Options:
 
 def preset_choices(checkpoint: Checkpoint, options: Options, request: Request) -> list[list[int]]:
     """For each GGUF preset, the place among each tensor's options of the format that it gives."""
-    source = (
-        checkpoint if checkpoint.kind == "gguf" else as_gguf(checkpoint, dimensions_of(checkpoint))
-    )
-    shapes = {
-        n: t.shape for n, t in source.tensors.items() if t.is_float and is_quantizable(n, t.shape)
-    }
-    metadata, choices = Metadata(source.metadata), []
+    if checkpoint.kind != "gguf":
+        checkpoint = as_gguf(checkpoint, dimensions_of(checkpoint))
+    floats = [tensor for tensor in checkpoint.tensors.values() if tensor.is_float]
+    shapes = {t.name: t.shape for t in floats if is_quantizable(t.name, t.shape)}
+    formats = {row[0].name: [option.format for option in row] for row in options.values()}
+    metadata, choices = Metadata(checkpoint.metadata), []
     for preset in PRESETS.values():
         given = choose_formats(shapes, metadata, preset, Request(imatrix=request.imatrix))
-        with suppress(ValueError):  # bf16 is no option.
-            choices.append(
-                [
-                    [o.format for o in row].index(given[row[0].name].format)
-                    for row in options.values()
-                ]
-            )
+        if all(given[name].format in row for name, row in formats.items()):
+            choices.append([row.index(given[name].format) for name, row in formats.items()])
     return choices
 
 
