@@ -39,6 +39,8 @@ class KernelFamilies:
     def setup(self, format, size):
         self.weights = student_t(SHAPES[size]).astype(ml_dtypes.bfloat16)
         self.tensor = bw.quantize(self.weights, format, "minmax")
+        self.time_search(format, size)  # loads the kernels
+        self.time_dequantize(format, size)
 
     def time_minmax(self, format, size):
         bw.quantize(self.weights, format, "minmax")
@@ -59,6 +61,8 @@ class Arrays:
 
     def setup(self, size):
         self.weights, self.other = student_t(SHAPES[size]), student_t(SHAPES[size], seed=1)
+        self.time_compare(size)  # loads the kernels
+        self.time_quantize_column_major(size)
 
     def time_compare(self, size):
         bw.compare(self.weights, self.other)
@@ -78,6 +82,7 @@ class ErrorFeedback:
         self.inputs = student_t((2 * inputs, inputs), 1) @ student_t((inputs, inputs), 2)
         self.stats = bw.ActivationStats.from_activations(self.inputs)
         self.weights = student_t((inputs, inputs))
+        self.time_gptq(inputs)  # loads the kernels and SciPy
 
     def time_gptq(self, inputs):
         bw.quantize(self.weights, "q4_0", "gptq", stats=self.stats)
