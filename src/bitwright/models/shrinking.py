@@ -29,7 +29,7 @@ from bitwright.pruning.arrays import narrowed
 from bitwright.pruning.channels import drop_channels
 from bitwright.pruning.patterns import Pattern
 
-_RECIPE = Recipe(correction=1.0, backward_tokens=0)
+_RECIPE = Recipe(backward_tokens=0)
 _WIDTH_KEYS = ("intermediate_size", "ffn_dim", "n_inner", "ffn_hidden_size")
 # Widths of real models stay a multiple of the blocks that formats cut rows into.
 _WIDTH_UNIT, _NARROWEST_ROUNDED = 32, 512

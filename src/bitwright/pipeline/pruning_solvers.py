@@ -30,9 +30,8 @@ from bitwright.pruning.arrays import narrowed
 from bitwright.pruning.masks import choose
 from bitwright.pruning.sparsegpt import curvature_for, sparsegpt
 
-_PRUNING = replace(DEFAULT_RECIPE, correction=1.0)
 #: Wanda as published sees only the pruned model's inputs, and weighs all tokens alike.
-_RECIPES = {"wanda": Recipe(correction=0, weigh_tokens=False, backward_tokens=0)}
+_UNCORRECTED = Recipe(correction=0, weigh_tokens=False, backward_tokens=0)
 _ROW_DAMPING = 0.5
 
 
@@ -50,8 +49,8 @@ def solved(
     tables = [name for name, tensor in weights.tensors.items() if tensor.role == "embedding"]
     model = StreamedModel(weights.applied_to(checkpoint, tables), device)
     config, notes = settle(model, calibrate)
-    recipe = DEFAULT_RECIPE if any(map(takes_feedback, container.tensors)) else None
-    recipe = _PRUNING if weights.method in ("sparsegpt", "admm") else recipe or _RECIPES["wanda"]
+    changes_weights = weights.method != "wanda" or any(map(takes_feedback, container.tensors))
+    recipe = DEFAULT_RECIPE if changes_weights else _UNCORRECTED
     formats = [(planned.source.name, planned.format) for planned in container.tensors]
     job = repr([weights.method, weights.patterns, formats])
     with Calibration.start(model, config, path, job, recipe, progress) as calibration:
