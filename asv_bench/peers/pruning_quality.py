@@ -37,7 +37,7 @@ def published(model, output, sparsity, calibrate):
         grams = {layer: ProductSum() for layer in block.modules() if is_linear(layer)}
 
         def record(layer, inputs, grams=grams):
-            grams[layer].add(inputs[0].flatten(0, 1).to(streamed.dtype))
+            grams[layer].add(inputs[0].flatten(0, 1).float())
 
         with streamed.loaded(block.modules()):
             with ExitStack() as hooks:
@@ -64,9 +64,6 @@ def rows(calibrate):
             found[f"{label} {method}"] = partial(prune, sparsity=sparsity, method=method)
     for method in "depth", "width":
         found[f"20% {method}"] = partial(prune, sparsity=0.2, method=method)
-    four_bits = {"format": "int4-g32-f16", "embedding_type": "bf16"}
-    found["50% admm int4"] = partial(prune, **four_bits)
-    found["dense int4 calibrated"] = partial(bw.compress, calibrate=calibrate, **four_bits)
     for bits in 3, 4, 8:
         found[f"dense int{bits}"] = partial(
             bw.compress, format=f"int{bits}-g32-f16", embedding_type="bf16"
@@ -83,7 +80,7 @@ def main():
     parser.add_argument("--sequences", type=int, default=4, help="to score, of 512 tokens")
     parser.add_argument("--only", default="")
     parser.add_argument("--threads", type=int)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     bw.set_threads(options.threads)
     paths = {}
     for label, make in rows({"num_samples": options.samples, "sequence_length": 512}).items():

@@ -66,6 +66,10 @@ def test_blocks_rows_and_columns_go_by_their_norm(pattern, block):
     assert_pruned_by(bw.prune(weights, 0.4, pattern=pattern), weights, expected)
 
 
+def test_the_default_is_half_or_what_the_pattern_implies():
+    assert [bw.prune(random(4, 8), pattern=p).sparsity for p in (None, "1:4")] == [0.5, 0.75]
+
+
 def test_a_short_block_is_not_dropped_for_being_short():
     weights = np.ones((5, 9), np.float32)
     weights[:4, 4:8] = 0.9

@@ -35,8 +35,9 @@ def prune(
         ),
     ],
     sparsity: Annotated[
-        str, Option("--sparsity", "-s", help="A share such as 0.5, or N:M to keep N of every M.")
-    ] = "0.5",
+        str | None,
+        Option("--sparsity", "-s", help="A share, by default 0.5; or N:M to keep N of every M."),
+    ] = None,
     method: Annotated[
         str | None,
         Option(

@@ -39,7 +39,7 @@ _PLAIN = ("f32", "f16", "bf16")
 def prune_model(
     model: Model,
     output: str | Path,
-    sparsity: float | str = 0.5,
+    sparsity: float | str | None = None,
     method: str | None = None,
     *,
     pattern: str | tuple[int, int] | None = None,

@@ -45,14 +45,14 @@ class PrunedTensor:
 
 def prune(
     weights: Any,
-    sparsity: float | str = 0.5,
+    sparsity: float | str | None = None,
     method: str | None = None,
     *,
     pattern: str | tuple[int, int] | None = None,
     scope: str | None = None,
     stats: ActivationStats | None = None,
 ) -> PrunedTensor:
-    """Set a share of `weights`, shaped (out, in), to zero; or with "2:4", keep 2 of every 4.
+    """Zero a share of `weights`, shaped (out, in): by default half; with "2:4", all but 2 of 4.
 
     `method` is `magnitude`, or with `stats` `wanda`, `sparsegpt` or, the default then, `admm`.
     `pattern` is "row", "column" or a block such as "4x4". Without one, weights compete within

@@ -37,6 +37,8 @@ class Pattern:
                 raise BitwrightError(f"sparsity {sparsity} conflicts with the pattern {pattern}")
             kind, size = _arrangement(sparsity)
             sparsity = 1 - size[0] / size[1]
+        elif sparsity is None:
+            sparsity = 1 - size[0] / size[1] if kind == "n:m" else 0.5
         share = checked_sparsity(_number(sparsity))
         if kind == "n:m" and abs(share - (1 - size[0] / size[1])) > 1e-4:
             raise BitwrightError(f"sparsity {share:g} conflicts with the pattern {pattern}")
