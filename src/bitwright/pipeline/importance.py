@@ -29,6 +29,7 @@ _WRITER = re.compile(r"blk\.\d+\.(?:attn_output|ffn_down)\.weight")
 _WRITER_POWER = 1.5
 _OWN_OUTLIER_SHARE = 0.5
 _FLOOR = 0.2  # of the median, so that no column is given up
+_COARSE_BITS, _COARSE_CEILING = 3, 4.0  # With so few levels, a wrong guess costs the other columns.
 
 Outliers = tuple[np.ndarray, np.ndarray] | None
 
@@ -67,7 +68,10 @@ class EstimatedImportance:
             estimate = self._gain("output_norm", inputs)
         if estimate is None or not np.isfinite(estimate).all():
             return None  # The tensor at fault raises its own error.
-        return estimate + _FLOOR * np.median(estimate)
+        estimate = estimate + _FLOOR * np.median(estimate)
+        if name.startswith("blk.") and planned.format and planned.format.bits <= _COARSE_BITS:
+            return np.minimum(estimate, _COARSE_CEILING * np.median(estimate))
+        return estimate
 
     @cached_property
     def _gguf_names(self) -> dict[str, str]:
