@@ -75,7 +75,8 @@ def _symmetric_factors(format: Format) -> list[float]:
 
 def _weighted_extras(format: Format) -> Round:
     """An important column may be served best by a grid that suits the extreme badly."""
-    coarse = isinstance(format.grid, Integers) and format.bits <= 4
+    # At 4 bits these lower the weighted error too, but clip weights that models depend on.
+    coarse = isinstance(format.grid, Integers) and format.bits <= 3
     if has_long_groups(format) or not (coarse and format.has_signed_scales):
         return []
     reach = 1 << format.bits - 1
