@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf.tiny import run, save_model, write_gguf
+from tests.checkpoints.gguf.tiny import log_through, save_model, write_gguf
 from tests.peers import require_module
 from tests.toy_models import random, run_command, toy_tensors
 from tests.toy_models import save_model as save_toy
@@ -72,7 +72,8 @@ def test_tied_weights_count_once(tmp_path, format):
 @pytest.mark.parametrize(("context", "cache"), [(200, "f16"), (4000, "q8_0")])
 def test_the_cache_is_llama_cpps(llama_gguf, context, cache):
     options = ["-c", context, "-ctk", cache, "-ctv", cache, "-fa", "on", "-n", 1, "-t", 1]
-    log = run("llama-completion", "-m", llama_gguf, "-p", "a", "-no-cnv", "-v", *options).stderr
+    options += ["-m", llama_gguf, "-p", "a", "-no-cnv", "-v"]
+    log = log_through("generate: n_ctx", "llama-completion", *options)
     theirs = float(re.findall(r"KV buffer size = +([\d.]+)", log)[-1])
     ours = bw.estimate_memory(llama_gguf, context=context, cache_type=cache).kv_cache
     assert ours / MIB == pytest.approx(theirs, abs=0.0051)

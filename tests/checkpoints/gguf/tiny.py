@@ -30,6 +30,15 @@ def run(program, *arguments):
     return done
 
 
+def log_through(marker, program, *arguments):
+    """llama.cpp logs from a thread that it does not wait for, so a busy machine can cut it."""
+    for _ in range(10):
+        done = run(program, *arguments)
+        if marker in done.stdout + done.stderr:
+            return done.stdout + done.stderr
+    raise AssertionError(f"{program} never logged {marker!r}")
+
+
 def llama_tokens(model, text):
     prompt = model.with_suffix(".txt")
     prompt.write_bytes(text.encode())
