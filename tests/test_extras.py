@@ -35,6 +35,9 @@ def test_a_missing_extra_is_one_line(capsys, tmp_path, monkeypatch, module, extr
 
 
 def test_a_name_that_needs_an_extra_says_so():
-    code = "import sys, bitwright; sys.modules['torch'] = None; bitwright.Pruner"
+    code = (
+        "import sys, bitwright; sys.modules.update(torch=None, transformers=None); bitwright.Pruner"
+    )
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert errors.endswith('needs torch; in a clone of bitwright, run: pip install ".[models]"\n')
+    advice = 'in a clone of bitwright, run: pip install ".[models]"'
+    assert errors.endswith(f"needs torch and transformers; {advice}\n")
