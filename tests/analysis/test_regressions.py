@@ -105,6 +105,7 @@ def test_what_was_not_compared_is_said():
         (lambda text: text.replace('"seconds": [', '"seconds": [0,'), "must pair up"),
         (lambda text: text.replace('"num_elements"', '"n"'), "is missing"),
         (lambda text: text.replace('"sqnr_db":', '"sqnr_db": NaN, "was":'), "must be numbers"),
+        (lambda text: text.replace('per_weight":', 'per_weight": null, "was":'), "must be numbers"),
         (lambda text: text.replace('"num_elements": 1024', '"num_elements": 64'), "--size"),
     ],
 )

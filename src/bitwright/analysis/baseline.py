@@ -63,10 +63,11 @@ def _figures(result: dict[str, Any]) -> Figures:
     weights = result["num_elements" if "num_elements" in result else "num_parameters"]
     # JSON has no infinity, so a lossless result's SQNR is null, or absent if nothing was encoded.
     sqnr_db = math.inf if result.get("sqnr_db") is None else float(result["sqnr_db"])
-    if math.isnan(sqnr_db) or not 0 <= result["bits_per_weight"] < math.inf:
+    bits = result["bits_per_weight"]
+    if math.isnan(sqnr_db) or not isinstance(bits, int | float) or not 0 <= bits < math.inf:
         raise ValueError("sqnr_db and bits_per_weight must be numbers")
     timing = _timing(result["timing"]) if result.get("timing") else None
-    return Figures(int(weights), result["bits_per_weight"], 10 ** (-sqnr_db / 10), timing)
+    return Figures(int(weights), bits, 10 ** (-sqnr_db / 10), timing)
 
 
 def _timing(values: dict[str, Any]) -> Timing:

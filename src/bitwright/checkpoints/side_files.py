@@ -24,6 +24,8 @@ SIDE_FILES = (
 
 
 def parse_json_object(text: bytes | str, name: object) -> dict[str, Any]:
+    if not text:
+        raise CheckpointError(f"{name} is empty")
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError) as error:

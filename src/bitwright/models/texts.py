@@ -1,4 +1,4 @@
-"""Sequences of tokens from text files, JSON Lines, C4 or ids."""
+"""Sequences of tokens from text files, JSON, C4 or ids."""
 
 import gzip
 import json
@@ -78,17 +78,33 @@ def _passages(file: TextIO) -> Iterator[str]:
 
 
 def _records(file: TextIO, tokenizer: Any) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD), ""), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            raise BitwrightError(
-                f"line {number} is not one JSON value of at most {LONGEST_RECORD:,} characters"
-            ) from None
-        with naming(f"line {number}"):
+    for place, record in _json_values(file):
+        with naming(place):
             yield _text_of(record, tokenizer)
+
+
+def _json_values(file: TextIO) -> Iterator[tuple[str, Any]]:
+    """Those of JSON Lines, or of one array, each with its place for messages."""
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD + 1), ""), 1):
+        if line.lstrip().startswith("["):
+            array = _parsed(line + file.read(LONGEST_RECORD + 1), "the array", number)
+            yield from ((f"item {index}", value) for index, value in enumerate(array, 1))
+        elif line.strip():
+            yield f"line {number}", _parsed(line, f"line {number}", number)
+
+
+def _parsed(text: str, subject: str, first_line: int) -> Any:
+    if len(text) > LONGEST_RECORD:
+        raise BitwrightError(
+            f"{subject} is over {LONGEST_RECORD:,} characters; give shorter values, one a line"
+        )
+    try:
+        return json.loads(text.rstrip("\n"))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg}: line {first_line + error.lineno - 1} column {error.colno}"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise BitwrightError(f"{subject} is not one JSON value ({cause})")
 
 
 def _text_of(record: Any, tokenizer: Any) -> str:
