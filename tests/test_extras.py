@@ -41,3 +41,13 @@ def test_a_name_that_needs_an_extra_says_so():
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     advice = 'in a clone of bitwright, run: pip install ".[models]"'
     assert errors.endswith(f"needs torch and transformers; {advice}\n")
+
+
+@pytest.mark.parametrize("missing", ["torch", "transformers"])
+def test_help_and_a_star_import_work_without_the_models_extra(missing):
+    code = (
+        f"import sys; sys.modules[{missing!r}] = None\n"
+        "import bitwright; from bitwright import *; help(bitwright)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "compress(" in done.stdout

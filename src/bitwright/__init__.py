@@ -1,6 +1,7 @@
 """Make neural-network weights small, and see what that cost."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -157,7 +158,13 @@ _EXPORTS = {
     "training.straight_through": ["FakeQuantize", "straight_through"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+# `help` and `import *` load every listed name, so one that cannot load is left out.
+_UNUSABLE: tuple[str, ...] = ()
+if not find_spec("torch"):
+    _UNUSABLE = "models.activations", "models.evaluation", "models.hooks", "training."
+elif not find_spec("transformers"):
+    _UNUSABLE = "models.activations", "models.evaluation"
+__all__ = sorted(name for name, module in _MODULE_OF.items() if not module.startswith(_UNUSABLE))
 
 
 def __getattr__(name: str) -> Any:
