@@ -6,9 +6,9 @@ It prints the table of docs/performance.md, or the rows whose names hold one of 
 llama-quantize on PATH, and 2 GB in the temporary folder.
 """
 
+import compileall
 import inspect
 import math
-import os
 import shutil
 import subprocess
 import sys
@@ -62,8 +62,8 @@ def timing(function, *arguments, **options):
     return partial(seconds, partial(function, *arguments, **options))
 
 
-def run(*command, **variables):
-    done = subprocess.run(command, capture_output=True, env=os.environ | variables, check=False)
+def run(*command):
+    done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode and (done.stderr or not done.stdout):  # A missed budget exits with 1.
         raise SystemExit(done.stderr.decode()[-2000:])
 
@@ -420,6 +420,7 @@ def cell(numbers):
 
 
 def main(words):
+    compileall.compile_dir(Path(bw.__file__).parent, quiet=1)  # as installing does
     print("| Feature | Python, ms | Command, s | Python's time over | Ratio |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
