@@ -1,27 +1,10 @@
-"""Percentiles, clipping methods, calibrators and distribution statistics."""
+"""Clipping methods and calibrators."""
 
 import numpy as np
 
 import bitwright as bw
 
 from . import student_t
-
-
-class Statistics:
-    def setup(self):
-        self.values = student_t((2048, 2048))
-        self.time_percentile()  # compiles the kernels
-        self.time_percentile_of_rows()
-        self.time_describe()
-
-    def time_percentile(self):
-        bw.percentile(self.values, 99.99)
-
-    def time_percentile_of_rows(self):
-        bw.percentile(self.values, 99.9, axis=1)
-
-    def time_describe(self):
-        bw.describe(self.values)
 
 
 class Clipping:

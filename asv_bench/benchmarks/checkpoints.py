@@ -1,4 +1,4 @@
-"""Whole checkpoints: starting the command, reading headers, and each container's write."""
+"""Whole checkpoints: reading headers, and each container's write."""
 
 import json
 import shutil
@@ -33,7 +33,3 @@ class Checkpoints:
 
     def time_dry_run(self, output):
         bw.compress(self.model, self.model / output, dry_run=True)
-
-
-def timeraw_import_the_command_line_and_pipeline():
-    return "import bitwright.cli, bitwright.pipeline"

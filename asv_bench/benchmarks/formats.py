@@ -5,9 +5,7 @@ import ml_dtypes
 import bitwright as bw
 from bitwright.formats import GGML_FORMATS
 
-from . import student_t
-
-SHAPES = {"small": (4, 256), "large": (2048, 2048)}
+from . import SHAPES, student_t
 
 
 class EveryFormat:
@@ -32,7 +30,7 @@ class EveryFormat:
         return self.tensor.bits_per_weight
 
 
-class KernelFamilies:
+class Grids:
     params = (("q4_0", "int8-ch", "nf4", "mxfp8", "q4_k"), tuple(SHAPES))
     param_names = ("format", "size")
 
@@ -55,55 +53,13 @@ class KernelFamilies:
         bw.measure(self.weights, format, "minmax")
 
 
-class Arrays:
-    params = tuple(SHAPES)
-    param_names = ("size",)
-
-    def setup(self, size):
-        self.weights, self.other = student_t(SHAPES[size]), student_t(SHAPES[size], seed=1)
-        self.time_compare(size)  # loads the kernels
-        self.time_quantize_column_major(size)
-
-    def time_compare(self, size):
-        bw.compare(self.weights, self.other)
-
-    def time_quantize_column_major(self, size):
-        bw.quantize(self.weights.T, "int4-g32-asym")
-
-    def peakmem_quantize(self, size):
-        bw.quantize(self.weights, "q4_0")
-
-
 class ErrorFeedback:
-    params = (256, 1024)
-    param_names = ("inputs",)
-
-    def setup(self, inputs):
+    def setup(self):
+        inputs = 1024
         self.inputs = student_t((2 * inputs, inputs), 1) @ student_t((inputs, inputs), 2)
         self.stats = bw.ActivationStats.from_activations(self.inputs)
         self.weights = student_t((inputs, inputs))
-        self.time_gptq(inputs)  # loads the kernels and SciPy
 
-    def time_gptq(self, inputs):
-        bw.quantize(self.weights, "q4_0", "gptq", stats=self.stats)
-
-    def track_relative_output_mse(self, inputs):
+    def track_relative_output_mse(self):
         decoded = bw.quantize(self.weights, "q4_0", "gptq", stats=self.stats).dequantize()
         return bw.compare(self.inputs @ self.weights.T, self.inputs @ decoded.T).relative_mse
-
-
-class Start:
-    repeat = 3
-
-    def timeraw_import(self):
-        return "import bitwright"
-
-    def timeraw_first_call(self):
-        return "import bitwright; bitwright.quantize([1.0] * 256, 'q4_k')"
-
-    def timeraw_cold_compile(self):
-        setup = (
-            "import os, tempfile; empty = tempfile.TemporaryDirectory(); "
-            "os.environ['NUMBA_CACHE_DIR'] = empty.name"
-        )
-        return self.timeraw_first_call(), setup

@@ -1,10 +1,8 @@
-"""The merge methods, applying a low-rank product, and finding one."""
+"""The merge methods, and finding a low-rank product."""
 
 import ml_dtypes
-import numpy as np
 
 import bitwright as bw
-from bitwright.kernels.low_rank import add_product
 from bitwright.merging.correction import low_rank_factors
 
 from . import student_t
@@ -34,12 +32,6 @@ class LowRank:
 
     def setup(self, rank):
         self.weights = student_t(SHAPE)
-        self.factors = student_t((SHAPE[0], rank)), student_t((rank, SHAPE[1]))
-        self.out = np.empty(SHAPE, ml_dtypes.bfloat16)
-        self.time_add_product(rank)
-
-    def time_add_product(self, rank):
-        add_product(self.weights, *self.factors, self.out)
 
     def track_error_left(self, rank):
         b, a = low_rank_factors(self.weights, rank)
