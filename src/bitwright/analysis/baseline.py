@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bitwright.analysis.timing import Timing
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import BitwrightError, naming
+from bitwright.paths import as_path
+from bitwright.settings_files import parse_json_object, read_at_most
 
 VERSION_KEY, VERSION = "bitwright_report", 1
 LONGEST_FILE = 1 << 30
@@ -35,10 +36,8 @@ class Baseline:
 
     @staticmethod
     def load(path: str | Path, command: str) -> "Baseline":
-        with naming(str(path)), Path(path).expanduser().open("rb") as file:
-            if len(text := file.read(LONGEST_FILE + 1)) > LONGEST_FILE:
-                raise BitwrightError(f"a baseline has at most {LONGEST_FILE:,} bytes")
-            if not text:
+        with naming(str(path)):
+            if not (text := read_at_most(as_path(path), LONGEST_FILE, "baseline")):
                 raise BitwrightError("is empty; did the shell's > write over it?")
             values = parse_json_object(text, "it")
             if any(values.get(key) != value for key, value in report_header(command).items()):

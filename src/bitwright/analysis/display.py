@@ -11,6 +11,7 @@ from bitwright.analysis.pages import Picture, blocks_html, page_html
 from bitwright.analysis.records import Record, csv_text, flattened
 from bitwright.atomic import atomic_file
 from bitwright.extras import require_extra
+from bitwright.paths import as_path
 from bitwright.tables import Table as Table
 from bitwright.tables import printable as printable
 from bitwright.tables import shape_text as shape_text
@@ -68,7 +69,7 @@ def strict_json(values: dict[str, Any]) -> str:
 
 def _saved(text: str, path: str | Path | None) -> str:
     if path is not None:
-        with atomic_file(Path(path).expanduser()) as staged:
+        with atomic_file(as_path(path)) as staged:
             staged.write_bytes(text.encode(errors="backslashreplace"))
     return text
 

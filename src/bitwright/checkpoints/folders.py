@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import CheckpointError
+from bitwright.settings_files import parse_json_object
 
 INDEX_SUFFIX = ".safetensors.index.json"
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")

@@ -21,6 +21,7 @@ from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import merge_ties
 from bitwright.errors import CheckpointError
 from bitwright.formats.grids import FLOATS
+from bitwright.paths import as_path
 
 _FIRST_READ = 1 << 20
 _DTYPES = {grid.dtype.name: grid.dtype for grid in FLOATS.values()}
@@ -42,7 +43,7 @@ def open_headers(model: Model, with_side_files: bool = False) -> Checkpoint:
 
 
 def _open_local(model: str | Path) -> Checkpoint:
-    path = Path(model).expanduser()
+    path = as_path(model)
     if path.name == CONFIG:
         return _from_config(str(model), path.parent)
     if path.is_dir() and is_convertible(read_config(path)):

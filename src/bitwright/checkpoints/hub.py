@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bitwright.checkpoints.folders import weight_files
 from bitwright.checkpoints.side_files import ADAPTER_CONFIG, SIDE_FILES, read_config
 from bitwright.errors import CheckpointError
+from bitwright.paths import as_path
 
 _WORD = r"\w[\w.-]*"
 _REFERENCE = re.compile(
@@ -31,7 +32,7 @@ class Reference(NamedTuple):
 def locate(model: str | Path) -> Path:
     """The local path of a file, a folder, or `owner/name[@revision][/file.gguf]` on the hub."""
     if (reference := reference_to(model)) is None:
-        return Path(model).expanduser()
+        return as_path(model)
     with explaining(model):
         return cached(reference) or _download(reference)
 
@@ -53,7 +54,7 @@ def reference_to(model: str | Path) -> Reference | None:
         raise CheckpointError(
             f"a model is a hub id, a folder or a file, not a {type(model).__name__}"
         )
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's own raises for an unknown user)
+    path = as_path(model)
     if model and path.exists():
         return None
     match = _REFERENCE.fullmatch(model) if isinstance(model, str) else None

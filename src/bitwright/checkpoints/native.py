@@ -26,12 +26,13 @@ from bitwright.checkpoints.selection import (
     refuse_gguf_options,
     requested_format,
 )
-from bitwright.checkpoints.side_files import CONFIG, SIDE_FILES, parse_json_object, side_files
+from bitwright.checkpoints.side_files import CONFIG, SIDE_FILES, side_files
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import for_other_loaders, is_token_embedding
 from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Format, Part, as_format
 from bitwright.formats.format import Shape
+from bitwright.settings_files import parse_json_object
 
 if TYPE_CHECKING:
     from bitwright.quantization import QuantizedTensor

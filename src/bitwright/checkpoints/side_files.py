@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bitwright.checkpoints.checkpoint import Checkpoint
-from bitwright.errors import CheckpointError
+from bitwright.settings_files import parse_json_object
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -21,18 +21,6 @@ SIDE_FILES = (
     "spiece.model", "sentencepiece.bpe.model", "spm.model", "source.spm", "target.spm",
     "normalizer.json", "tekken.json", "chat_template.jinja", "chat_template.json",
 )  # fmt: skip
-
-
-def parse_json_object(text: bytes | str, name: object) -> dict[str, Any]:
-    if not text:
-        raise CheckpointError(f"{name} is empty")
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise CheckpointError(f"{name} is not valid JSON ({error})") from None
-    if not isinstance(parsed, dict):
-        raise CheckpointError(f"{name} must hold a JSON object")
-    return parsed
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -14,10 +14,11 @@ import numpy as np
 from bitwright.checkpoints.folders import NO_PICKLES
 from bitwright.checkpoints.hub import locate
 from bitwright.checkpoints.safetensors_file import SafetensorsLayout, read_safetensors
-from bitwright.checkpoints.side_files import ADAPTER_CONFIG, parse_json_object
+from bitwright.checkpoints.side_files import ADAPTER_CONFIG
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Part
+from bitwright.settings_files import parse_json_object
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PREFIX = "base_model.model."

@@ -28,6 +28,7 @@ from bitwright.errors import CheckpointError, FormatError
 from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
+from bitwright.paths import as_path
 from bitwright.pipeline import limited
 from bitwright.pipeline.encoding import Encoder, copied, encode, in_row_order
 from bitwright.pipeline.measured import Outcome, StatsEncoder, takes_feedback
@@ -108,14 +109,14 @@ def compress(
         output_type=as_format(output_type) if output_type else None,
         allow_requantize=allow_requantize,
         calibrated=is_calibrated or stats is not None,
-        imatrix=Path(imatrix).expanduser() if imatrix else None,
+        imatrix=as_path(imatrix) if imatrix else None,
         pure=pure,
         tensor_types=[(pattern, as_format(name)) for pattern, name in pairs_of(tensor_types)],
         split_max_size=None if split_max_size is None else parse_size(split_max_size),
         split_max_tensors=split_max_tensors,
         keep_split=keep_split,
     )
-    path, rules = Path(output).expanduser(), list(pairs_of(rules))
+    path, rules = as_path(output), list(pairs_of(rules))
     limits = Limits(size, bits_per_weight, memory, budget, context, cache_type)
     limited.refuse_conflicts(request, limits, plan, save_plan)
     plan = Plan.load(plan) if isinstance(plan, str | Path) else plan

@@ -23,6 +23,7 @@ from bitwright.merging.adapter import write_adapter
 from bitwright.merging.correction import low_rank_factors
 from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE
+from bitwright.paths import as_path
 from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.sizes import size_text
 
@@ -71,7 +72,7 @@ def correct(
     """
     if rank < 1:
         raise BitwrightError(f"the rank must be 1 or more, not {rank}")
-    path, tokens, notes = Path(output).expanduser(), 0, list[str]()
+    path, tokens, notes = as_path(output), 0, list[str]()
     with with_folder(open_checkpoint(model)) as original, atomic_folder(path) as staged:
         pair = _Pair(original, open_checkpoint(quantized))
         if calibrate is None or calibrate is False:

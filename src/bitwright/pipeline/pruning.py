@@ -21,6 +21,7 @@ from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import BitwrightError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.models import require_extra
+from bitwright.paths import as_path
 from bitwright.pipeline.compression import plan_output, require_writable, write_output
 from bitwright.pipeline.encoding import Encoder, copied
 from bitwright.pipeline.measured import StatsEncoder, by_source_name
@@ -70,7 +71,7 @@ def prune_model(
         checkpoint = stack.enter_context(with_folder(open_checkpoint(model)))
         require_readable_weights(checkpoint)
         embedding = as_format(embedding_type) if embedding_type else None
-        target = _Output(Path(output).expanduser(), Request(format, embedding_type=embedding))
+        target = _Output(as_path(output), Request(format, embedding_type=embedding))
         if method in STRUCTURED_METHODS:
             if pattern or scope or exclude or embeddings or stats or settled.kind == "n:m":
                 raise BitwrightError(f"{method} pruning takes a share, and no pattern or selection")

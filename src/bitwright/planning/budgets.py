@@ -8,8 +8,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import BitwrightError, naming
+from bitwright.paths import as_path
+from bitwright.settings_files import parse_json_object, read_at_most
 from bitwright.sizes import parse_size
 
 MIB = 1 << 20
@@ -84,7 +85,7 @@ class WasmBudget:
     @classmethod
     def load(cls, path: str | Path) -> "WasmBudget":
         """From TOML or JSON. A limit that is left out is its `preset`'s, or else there is none."""
-        path = Path(path).expanduser()
+        path = as_path(path)
         with naming(str(path)):
             values = _read(path)
             names = [field.name for field in fields(cls)]
@@ -134,7 +135,7 @@ def as_budget(budget: WasmBudget | str | Path) -> WasmBudget:
     """The budget itself, a preset by its name, or a file's."""
     if isinstance(budget, WasmBudget):
         return budget
-    path = Path(budget).expanduser()
+    path = as_path(budget)
     is_preset = isinstance(budget, str) and budget.lower() in PRESETS
     if is_preset or not (path.suffix or path.is_file()):
         return WasmBudget.preset(str(budget))
@@ -167,10 +168,7 @@ def _size(name: str, value: Any) -> int | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(LONGEST_FILE + 1)
-    if len(content) > LONGEST_FILE:
-        raise BitwrightError(f"is over {LONGEST_FILE:,} bytes, so it is no budget")
+    content = read_at_most(path, LONGEST_FILE, "budget")
     if path.suffix.lower() == ".json":
         return parse_json_object(content, "it")
     try:

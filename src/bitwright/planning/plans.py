@@ -11,9 +11,10 @@ from bitwright.analysis.inspection import format_table
 from bitwright.analysis.records import Record, flattened
 from bitwright.analysis.results import FormatResult
 from bitwright.atomic import atomic_file
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import BitwrightError, naming
 from bitwright.formats import as_format
+from bitwright.paths import as_path
+from bitwright.settings_files import parse_json_object, read_at_most
 from bitwright.sizes import size_text
 
 if TYPE_CHECKING:
@@ -48,21 +49,21 @@ class Plan(Displayed):
 
     def save(self, path: str | Path) -> None:
         self.require_replaceable(path)
-        with atomic_file(Path(path).expanduser()) as staged:
+        with atomic_file(as_path(path)) as staged:
             staged.write_text(self.to_json() + "\n", encoding="utf-8")
 
     @staticmethod
     def require_replaceable(path: str | Path) -> None:
         """A slip of the hand must not turn a model, or its config.json, into a plan."""
-        if (path := Path(path).expanduser()).is_file() and path.stat().st_size:
+        if (path := as_path(path)).is_file() and path.stat().st_size:
             with path.open("rb") as file:
                 if VERSION_KEY.encode() not in file.read(LONGEST_FILE):
                     raise BitwrightError(f"{path}: is no plan, so it is not replaced by one")
 
     @staticmethod
     def load(path: str | Path) -> "Plan":
-        with naming(str(path)), Path(path).expanduser().open("rb") as file:
-            values = parse_json_object(file.read(LONGEST_FILE), "it")
+        with naming(str(path)):
+            values = parse_json_object(read_at_most(as_path(path), LONGEST_FILE, "plan"), "it")
             if values.get(VERSION_KEY) != VERSION or not isinstance(values.get("formats"), dict):
                 raise BitwrightError(f'a plan has "{VERSION_KEY}": {VERSION} and "formats"')
             for name, format in values["formats"].items():

@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bitwright.atomic import atomic_file
 from bitwright.errors import CheckpointError, TensorError, naming
+from bitwright.paths import as_path
 from bitwright.quantization.inputs import as_floats, first_unusable
 
 _FILE_KEY, _FILE_VERSION = "bitwright.activation_stats", "1"
@@ -91,7 +91,7 @@ class ActivationStats:
         from safetensors.numpy import save
 
         arrays = {name: np.asarray(v) for name, v in vars(self).items() if v is not None}
-        with atomic_file(Path(path)) as staged:
+        with atomic_file(as_path(path)) as staged:
             staged.write_bytes(save(arrays, {_FILE_KEY: _FILE_VERSION}))
 
     @classmethod
@@ -100,7 +100,7 @@ class ActivationStats:
 
         with naming(str(path)):
             try:
-                with safe_open(path, "numpy") as file:
+                with safe_open(as_path(path), "numpy") as file:
                     if (file.metadata() or {}).get(_FILE_KEY) != _FILE_VERSION:
                         raise CheckpointError(f"not activation statistics, version {_FILE_VERSION}")
                     arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -16,6 +16,7 @@ from bitwright.checkpoints.hub import locate
 from bitwright.checkpoints.roles import assign_roles
 from bitwright.errors import FormatError, naming
 from bitwright.formats import Format
+from bitwright.paths import as_path
 from bitwright.pipeline import CompressionReport, plan_output, write_output
 from bitwright.pipeline.compression import require_writable
 from bitwright.pipeline.rules import Rules, apply_rules
@@ -41,7 +42,7 @@ class QuantizedTraining:
         rules: Rules = (),
         folder: str | Path | None = None,
     ) -> None:
-        self._model, self._path = model, Path(output).expanduser()
+        self._model, self._path = model, as_path(output)
         source = folder or getattr(model, "name_or_path", None)
         self._folder = locate(source) if source else None
         self._rounded: dict[str, tuple[nn.Module, str]] = {}

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bitwright.atomic import atomic_folder
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import BitwrightError
+from bitwright.paths import as_path
+from bitwright.settings_files import parse_json_object
 
 PACKAGE, VERSION = "@wllama/wllama", "3.13.0"
 #: What a page downloads of the package, by the path that it is served under.
@@ -28,7 +29,7 @@ class Runtime(NamedTuple):
         """The package in this folder, or in its node_modules. None stands for `VERSION`."""
         if folder is None:
             return Runtime()
-        given = Path(folder).expanduser()
+        given = as_path(folder)
         for package in given, given / "node_modules" / PACKAGE:
             if all((package / file).is_file() for file in FILES.values()):
                 manifest = package / "package.json"

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bitwright.checkpoints.side_files import parse_json_object
 from bitwright.errors import CheckpointError
+from bitwright.settings_files import parse_json_object
 
 Json = Mapping[str, Any]
 
