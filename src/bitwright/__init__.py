@@ -5,14 +5,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bitwright.analysis.benchmark import BenchmarkResult as BenchmarkResult
-    from bitwright.analysis.benchmark import BenchmarkSuite as BenchmarkSuite
-    from bitwright.analysis.benchmark import accuracy_retention as accuracy_retention
-    from bitwright.analysis.benchmark import (
-        compare_bit_width_degradation as compare_bit_width_degradation,
-    )
     from bitwright.analysis.benchmark import run_benchmark as run_benchmark
     from bitwright.analysis.benchmark import run_full_benchmark_suite as run_full_benchmark_suite
+    from bitwright.analysis.benchmark_results import BenchmarkResult as BenchmarkResult
+    from bitwright.analysis.benchmark_results import BenchmarkSuite as BenchmarkSuite
+    from bitwright.analysis.diagnostics import accuracy_retention as accuracy_retention
+    from bitwright.analysis.diagnostics import (
+        compare_bit_width_degradation as compare_bit_width_degradation,
+    )
     from bitwright.analysis.diagnostics import error_bound as error_bound
     from bitwright.analysis.diagnostics import outlier_impact as outlier_impact
     from bitwright.analysis.diagnostics import scale_sensitivity as scale_sensitivity
@@ -91,15 +91,15 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package costs almost nothing.
 _EXPORTS = {
-    "analysis.benchmark": [
-        "BenchmarkResult",
-        "BenchmarkSuite",
+    "analysis.benchmark": ["run_benchmark", "run_full_benchmark_suite"],
+    "analysis.benchmark_results": ["BenchmarkResult", "BenchmarkSuite"],
+    "analysis.diagnostics": [
         "accuracy_retention",
         "compare_bit_width_degradation",
-        "run_benchmark",
-        "run_full_benchmark_suite",
+        "error_bound",
+        "outlier_impact",
+        "scale_sensitivity",
     ],
-    "analysis.diagnostics": ["error_bound", "outlier_impact", "scale_sensitivity"],
     "analysis.distributions": ["Distribution", "describe"],
     "analysis.figures": ["plot_weights"],
     "analysis.formats": ["analyze"],

@@ -53,3 +53,7 @@ def printable(text: str) -> str:
 
 def shape_text(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape)) or "scalar"
+
+
+def first_and_more(items: Sequence[object]) -> str:
+    return f"{items[0]} and {len(items) - 1} more" if len(items) > 1 else str(items[0])

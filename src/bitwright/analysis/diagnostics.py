@@ -1,7 +1,7 @@
-"""Why a tensor quantizes as it does: the error's bound, and its debt to scales and outliers."""
+"""Single figures that put an error in context: its bound, its causes and its cost."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,3 +52,31 @@ def _error_ratio(first: ErrorStats, second: ErrorStats) -> float:
     if second.squared_error:
         return first.squared_error / second.squared_error
     return math.inf if first.squared_error else 1.0
+
+
+class BitWidthResult(NamedTuple):
+    bits: int
+    mse: float
+    compression_ratio: float
+
+
+def compare_bit_width_degradation(
+    weights: Any, bit_widths: tuple[int, ...] = (4, 8)
+) -> list[BitWidthResult]:
+    """The error and true compression of symmetric integers with one scale, at each width."""
+    array = as_floats(weights)
+    return [
+        BitWidthResult(
+            each.bits, measure(array, each).mse, array.size * 4 / each.nbytes(array.shape)
+        )
+        for each in map(Format.integer, bit_widths)
+    ]
+
+
+def accuracy_retention(original_error: float, quantized_error: float) -> float:
+    """100 · original / quantized, for a task's error before and after; 100 if it did not grow."""
+    if not (0 <= original_error < math.inf and quantized_error >= 0):
+        raise BitwrightError(
+            f"errors must be numbers from 0 up, not {original_error} and {quantized_error}"
+        )
+    return 100.0 if quantized_error <= original_error else 100 * original_error / quantized_error

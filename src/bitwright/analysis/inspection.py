@@ -1,11 +1,11 @@
 """What a checkpoint holds, from its headers."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from bitwright.analysis.display import Displayed, Table, shape_text
+from bitwright.analysis.results import format_table
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.opening import Model, open_checkpoint
 from bitwright.checkpoints.tensor import Tensor
@@ -73,19 +73,6 @@ class Inspection(Displayed):
 def inspect(model: Model) -> Inspection:
     """The tensors of a hub id, folder or file: shapes, stored formats, sizes and roles."""
     return Inspection(open_checkpoint(model))
-
-
-def format_table(tensors: Iterable[tuple[str, int, int]]) -> Table:
-    """Totals by format, largest first, from each tensor's format, parameters and bytes."""
-    totals: dict[str, tuple[int, int, int]] = defaultdict(lambda: (0, 0, 0))
-    for format, size, nbytes in tensors:
-        count, parameters, total = totals[format]
-        totals[format] = count + 1, parameters + size, total + nbytes
-    rows = [
-        (format, f"{count:,}", f"{size:,}", size_text(nbytes), f"{8 * nbytes / max(1, size):.2f}")
-        for format, (count, size, nbytes) in sorted(totals.items(), key=lambda item: -item[1][2])
-    ]
-    return Table(("format", "tensors", "parameters", "size", "bits/weight"), rows, "lrrrr")
 
 
 def _role_text(tensor: Tensor) -> str:

@@ -8,7 +8,7 @@ from statistics import harmonic_mean, median
 from typing import Any
 
 from bitwright.analysis.baseline import Baseline, Figures
-from bitwright.analysis.benchmark import BenchmarkSuite
+from bitwright.analysis.benchmark_results import BenchmarkSuite
 from bitwright.analysis.display import Displayed, Table
 from bitwright.analysis.report import Report
 from bitwright.analysis.timing import Timing

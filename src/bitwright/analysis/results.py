@@ -1,6 +1,7 @@
 """The size and error of tensors in a format, one by one and in total."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,3 +131,16 @@ def tensor_table(heading: str, tensors: Iterable[TensorResult]) -> Table:
     headings = heading, "shape", "format", "size", "bits/weight", "SQNR dB", "output error"
     shown = None if any(tensor.output_error is not None for tensor in tensors) else -1
     return Table(headings[:shown], [row[:shown] for row in rows], "lllrrrr"[:shown])
+
+
+def format_table(tensors: Iterable[tuple[str, int, int]]) -> Table:
+    """Totals by format, largest first, from each tensor's format, parameters and bytes."""
+    totals: dict[str, tuple[int, int, int]] = defaultdict(lambda: (0, 0, 0))
+    for format, size, nbytes in tensors:
+        count, parameters, total = totals[format]
+        totals[format] = count + 1, parameters + size, total + nbytes
+    rows = [
+        (format, f"{count:,}", f"{size:,}", size_text(nbytes), f"{8 * nbytes / max(1, size):.2f}")
+        for format, (count, size, nbytes) in sorted(totals.items(), key=lambda item: -item[1][2])
+    ]
+    return Table(("format", "tensors", "parameters", "size", "bits/weight"), rows, "lrrrr")

@@ -14,7 +14,8 @@ from bitwright.checkpoints.folders import (
     read_index,
 )
 from bitwright.checkpoints.hub import locate_weights
-from bitwright.checkpoints.native import VERSION_KEY, read_native
+from bitwright.checkpoints.native.keys import VERSION_KEY
+from bitwright.checkpoints.native.reading import read_native
 from bitwright.checkpoints.numpy_file import read_npy, read_npz
 from bitwright.checkpoints.roles import assign_roles
 from bitwright.checkpoints.safetensors_file import read_safetensors

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitwright.checkpoints.bit_streams import pack_codes, unpack_codes
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import CheckpointError
 from bitwright.formats import Format, Part
@@ -47,7 +48,7 @@ def pack(stored: Stored, shape: Shape, slabs: Iterable[Slab]) -> Slab:
     runs = (slice(start, start + _AT_ONCE) for start in range(0, mask.size, _AT_ONCE))
     values = np.concatenate([elements[run].compress(mask[run]) for run in runs])
     if isinstance(stored, Format):
-        values = _bit_streams(values[None], stored.bits)[0]
+        values = pack_codes(values[None], stored.bits)[0]
     return {"mask": np.packbits(mask, bitorder="little"), "values": values, **_without_data(parts)}
 
 
@@ -56,7 +57,7 @@ def unpack(stored: Stored, shape: Shape, kept: int, parts: Mapping[str, np.ndarr
     others = {name: part for name, part in parts.items() if name not in ("mask", "values")}
     if isinstance(stored, Format):
         dense = _zero_codes(stored, shape, others)
-        values = _codes(parts["values"][None], stored.bits, kept)[0]
+        values = unpack_codes(parts["values"][None], stored.bits, kept)[0]
     else:
         dense, values = np.zeros(shape, stored), parts["values"]
     flat, bits = dense.reshape(-1), parts["mask"]
@@ -68,7 +69,7 @@ def unpack(stored: Stored, shape: Shape, kept: int, parts: Mapping[str, np.ndarr
         mask = np.unpackbits(bits[start // 8 : (start + _AT_ONCE) // 8], bitorder="little")
         places = np.flatnonzero(mask.view(np.bool_))
         flat[start:][places], values = values[: places.size], values[places.size :]
-    data = _bit_streams(dense, stored.bits) if isinstance(stored, Format) else dense
+    data = pack_codes(dense, stored.bits) if isinstance(stored, Format) else dense
     return {"data": data, **others}
 
 
@@ -88,7 +89,7 @@ def _elements(stored: Stored, shape: Shape, parts: Slab) -> tuple[np.ndarray, np
     if not isinstance(stored, Format):
         elements = parts["data"].ravel().view(f"u{stored.itemsize}")
         return elements, elements != 0
-    codes = _codes(parts["data"], stored.bits, stored.matrix_shape(shape)[1])
+    codes = unpack_codes(parts["data"], stored.bits, stored.matrix_shape(shape)[1])
     return codes.ravel(), (codes != _zero_codes(stored, shape, _without_data(parts))).ravel()
 
 
@@ -103,30 +104,4 @@ def _zero_codes(format: Format, shape: Shape, parameters: Slab) -> np.ndarray:
         parts, _ = Encoding(zeros, format, "given", None, writable).encode(0, rows)
     except NotFinite:
         raise CheckpointError("its stored scales are damaged") from None
-    return _codes(parts["data"], format.bits, columns)
-
-
-def _codes(streams: np.ndarray, bits: int, count: int) -> np.ndarray:
-    """The first `count` codes in each row's bit stream. Eight codes always fill whole bytes."""
-    rows, eights = len(streams), -(-count // 8)
-    whole = np.pad(streams, ((0, 0), (0, eights * bits - streams.shape[1]))).reshape(-1, bits)
-    codes = np.empty((len(whole), 8), np.uint8)
-    for index in range(8):
-        byte, shift = divmod(index * bits, 8)
-        codes[:, index] = whole[:, byte] >> shift
-        if shift + bits > 8:
-            codes[:, index] |= whole[:, byte + 1] << 8 - shift
-    codes &= (1 << bits) - 1
-    return np.ascontiguousarray(codes.reshape(rows, 8 * eights)[:, :count])
-
-
-def _bit_streams(codes: np.ndarray, bits: int) -> np.ndarray:
-    rows, count = codes.shape
-    eights = np.pad(codes, ((0, 0), (0, -count % 8))).reshape(-1, 8)
-    whole = np.zeros((len(eights), bits), np.uint8)
-    for index in range(8):
-        byte, shift = divmod(index * bits, 8)
-        whole[:, byte] |= eights[:, index] << shift
-        if shift + bits > 8:
-            whole[:, byte + 1] |= eights[:, index] >> 8 - shift
-    return np.ascontiguousarray(whole.reshape(rows, -1)[:, : -(-count * bits // 8)])
+    return unpack_codes(parts["data"], format.bits, columns)

@@ -12,7 +12,7 @@ from bitwright.errors import BitwrightError
 
 if TYPE_CHECKING:
     from bitwright.analysis.baseline import Baseline
-    from bitwright.analysis.benchmark import BenchmarkSuite
+    from bitwright.analysis.benchmark_results import BenchmarkSuite
     from bitwright.analysis.report import Report
 
 REGRESSION_STATUS = 3

@@ -13,7 +13,8 @@ from bitwright.checkpoints.opening import Model, open_checkpoint
 from bitwright.checkpoints.side_files import with_folder
 from bitwright.errors import naming
 from bitwright.formats import Format
-from bitwright.pipeline.compression import plan_output, write_output
+from bitwright.pipeline.outputs import plan_output
+from bitwright.pipeline.writing import write_output
 from bitwright.planning.browser.measurement import measure_in_browser
 from bitwright.planning.browser.runtime import Runtime
 from bitwright.planning.budget_report import BudgetReport, Figure

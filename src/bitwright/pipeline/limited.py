@@ -14,9 +14,9 @@ from bitwright.checkpoints.gguf import PRESETS
 from bitwright.checkpoints.headers import open_headers
 from bitwright.checkpoints.opening import Model
 from bitwright.errors import CheckpointError, FormatError
-from bitwright.models import require_extra
 from bitwright.models.recipe import DEFAULT_RECIPE
 from bitwright.pipeline.rules import apply_rules
+from bitwright.pipeline.with_model import ready_to_run
 from bitwright.planning.limits import Limits
 from bitwright.planning.losses import Sensitivity
 from bitwright.planning.plans import Plan
@@ -49,13 +49,10 @@ def headers_before_download(model: Model) -> Checkpoint | None:
 def measured_sensitivities(
     checkpoint: Checkpoint, calibrate: Any, device: str | None, progress: Progress | None
 ) -> dict[str, Sensitivity]:
-    require_extra()
+    model, config, _ = ready_to_run(checkpoint, calibrate, device)
     from bitwright.models.effects import measure_effects
-    from bitwright.models.streamed import StreamedModel
-    from bitwright.models.tokens import settle
 
-    model = StreamedModel(checkpoint, device)
-    return measure_effects(model, settle(model, calibrate)[0], DEFAULT_RECIPE, progress)
+    return measure_effects(model, config, DEFAULT_RECIPE, progress)
 
 
 def following(plan: Plan, checkpoint: Checkpoint, path: Path, request: Request) -> Request:

@@ -1,6 +1,6 @@
-"""Quantizing with statistics that the user has gathered, and what calibrating a tensor came to."""
+"""Which tensors can be calibrated, and what calibrating one came to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,11 +8,7 @@ import numpy as np
 
 from bitwright.analysis.results import TensorResult
 from bitwright.checkpoints.container import PlannedTensor
-from bitwright.errors import TensorError
-from bitwright.pipeline.encoding import Slabs, encode, ready_slabs
-from bitwright.quantization import ActivationStats, QuantizedTensor, quantize
-from bitwright.quantization.error_feedback import Curvature, pruned_mask
-from bitwright.quantization.row_feedback import sweep_rows
+from bitwright.pipeline.report import CompressionReport
 
 _ROWS_AT_ONCE = 4096
 
@@ -33,6 +29,10 @@ class Outcome(NamedTuple):
         return replace(result, output_error=self.output_error, fallback=reasons or None)
 
 
+def with_outcomes(report: CompressionReport, outcomes: Iterable[Outcome]) -> CompressionReport:
+    return replace(report, tensors=tuple(map(Outcome.added_to, outcomes, report.tensors)))
+
+
 def takes_feedback(planned: PlannedTensor) -> bool:
     """Whether it is rounded, as a matrix whose rows are outputs."""
     format = planned.format
@@ -49,51 +49,3 @@ def output_error(weights: np.ndarray, rounded: np.ndarray, gram: np.ndarray) -> 
         error += float(np.sum(change @ gram * change, dtype=np.float64))
         signal += float(np.sum(rows @ gram * rows, dtype=np.float64))
     return (max(error, 0) / signal) ** 0.5 if signal > 0 else 0.0
-
-
-class StatsEncoder:
-    """gptq where statistics have a Gram matrix, and a weighted search where they do not."""
-
-    def __init__(
-        self, stats: Mapping[str, ActivationStats], tensors: Sequence[PlannedTensor]
-    ) -> None:
-        self._stats = by_source_name(stats, [planned.source.name for planned in tensors])
-        self._outcomes: dict[str, Outcome] = {}
-
-    def __call__(self, planned: PlannedTensor) -> Slabs:
-        stats, format = self._stats.get(planned.source.name), planned.format
-        if stats is None or format is None or not takes_feedback(planned):
-            return encode(planned)
-        shape = format.matrix_shape(planned.shape)
-        if shape[0] != planned.shape[0]:  # Its blocks run along a convolution's last axis.
-            return encode(planned)
-        if stats.gram is None:
-            quantized = quantize(planned.weights(), format, importance=stats.mean_square)
-            self._outcomes[planned.name] = Outcome()
-            return ready_slabs(planned, quantized)
-        weights = np.asarray(planned.weights(), np.float32).reshape(shape)
-        curvature = Curvature(stats.gram, stats.tokens)
-        matrix = sweep_rows(weights, format, curvature, keep=pruned_mask(weights))
-        error = output_error(weights, matrix.dequantize(), stats.gram)
-        self._outcomes[planned.name] = Outcome(error, tuple(curvature.notes))
-        return ready_slabs(planned, QuantizedTensor(format, planned.shape, matrix.parts))
-
-    def outcome(self, planned: PlannedTensor) -> Outcome:
-        return self._outcomes.get(planned.name) or Outcome.uncalibrated(planned)
-
-
-def by_source_name(
-    stats: Mapping[str, ActivationStats], names: Sequence[str]
-) -> dict[str, ActivationStats]:
-    """A module's name will do for its weight's, and either side may have a prefix like "bert."."""
-    weights = {f"{key.removesuffix('.weight')}.weight": value for key, value in stats.items()}
-    weights |= stats
-    prefixes = dict.fromkeys(["", *(f"{n.partition('.')[0]}." for n in [*names, *weights])])
-    added = [{n: weights[p + n] for n in names if p + n in weights} for p in prefixes]
-    removed = [
-        {n: weights[n[len(p) :]] for n in names if n.startswith(p) and n[len(p) :] in weights}
-        for p in prefixes
-    ]
-    if not (matched := max([*added, *removed], key=len)):
-        raise TensorError("none of these statistics is named after a weight of the model")
-    return matched

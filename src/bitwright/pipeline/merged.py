@@ -1,6 +1,5 @@
 """`merge`, on arrays and on checkpoints."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from bitwright.formats import Format
 from bitwright.merging.methods import Merge
 from bitwright.merging.sources import common_dtype, merged_checkpoint
 from bitwright.pipeline.compression import compress
+from bitwright.pipeline.outputs import commonest_float
 from bitwright.pipeline.report import CompressionReport
 from bitwright.quantization.inputs import as_floats
 
@@ -65,12 +65,8 @@ def write_merged(
     """With no format, each tensor keeps its type, and the output is named for the commonest."""
     if format is not None:
         return compress(merged, output, format, progress=progress)
-    sizes = Counter({"f32": 0})
-    for tensor in merged.tensors.values():
-        if tensor.type_name in ("f32", "f16", "bf16"):
-            sizes[tensor.type_name] += tensor.size
-    rules = dict.fromkeys(merged.tensors, "keep")
-    return compress(merged, output, sizes.most_common(1)[0][0], rules=rules, progress=progress)
+    format, rules = commonest_float(merged.tensors.values()), dict.fromkeys(merged.tensors, "keep")
+    return compress(merged, output, format, rules=rules, progress=progress)
 
 
 def _merge_arrays(settings: Merge, inputs: list[Any]) -> Any:

@@ -1,13 +1,17 @@
 """What pruning wrote: zeros as counted, and dense against stored bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from bitwright.analysis.display import Displayed, Table, shape_text
+from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.container import Container, PlannedTensor
+from bitwright.checkpoints.tensor import Tensor
 from bitwright.formats.format import Shape
-from bitwright.pipeline.report import CompressionReport
+from bitwright.pipeline.report import CompressionReport, calibration_text
 from bitwright.sizes import size_text
+from bitwright.tables import first_and_more
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,12 @@ class PruningReport(Displayed):
         for tensor in self.tensors:
             for note in tensor.notes:
                 noted.setdefault(note, []).append(tensor.name)
-        for note, (first, *others) in noted.items():
-            yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"
+        for note, names in noted.items():
+            yield f"{first_and_more(names)}: {note}"
         output = self.output
         yield from (*output.notes, *output.remarks)
-        if config := output.calibration:
-            shape = f"{config.num_samples} × {config.sequence_length}"
-            yield f"Calibrated on {shape} tokens of {config.source}"
+        if output.calibration:
+            yield calibration_text(output.calibration)
         yield (
             f"Pruned {self.pattern} by {self.method}: {self.parameters_pruned:,} weights, "
             f"{self.sparsity:.2%} of these tensors and {self.global_sparsity:.2%} of the model"
@@ -105,3 +108,37 @@ class PruningReport(Displayed):
             f"stored, from {size_text(self.dense_nbytes)} dense "
             f"({self.stored_nbytes / self.dense_nbytes:.1%})"
         )
+
+
+def pruning_report(
+    checkpoint: Checkpoint,
+    method: str,
+    pattern: str,
+    rows: Iterable[TensorSparsity],
+    written: CompressionReport,
+) -> PruningReport:
+    dense = sum(map(_dense_nbytes, checkpoint.tensors.values()))
+    return PruningReport(method, pattern, tuple(rows), checkpoint.num_parameters, dense, written)
+
+
+def sparsity_rows(
+    tensors: Iterable[Tensor],
+    zeros: Mapping[str, int],
+    notes: Mapping[str, tuple[str, ...]],
+    container: Container,
+    new_names: Mapping[str, str] | None = None,
+) -> Iterable[TensorSparsity]:
+    by_source = {planned.source.name: planned for planned in container.tensors}
+    for tensor in tensors:
+        name = tensor.name
+        planned = by_source.get(name if new_names is None else new_names.get(name, ""))
+        format, nbytes, noted = "removed", 0, notes.get(name, ())
+        if planned:
+            format = planned.format.name if planned.format else tensor.type_name
+            nbytes, noted = planned.nbytes, (*noted, *filter(None, [planned.fallback]))
+        counts = zeros[name], tensor.size, _dense_nbytes(tensor), nbytes
+        yield TensorSparsity(name, tensor.shape, format, *counts, noted)
+
+
+def _dense_nbytes(tensor: Tensor) -> int:
+    return PlannedTensor(tensor.name, tensor, transposed=tensor.transposed).nbytes

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from bitwright.analysis import figures
 from bitwright.analysis.display import Displayed, Table
-from bitwright.analysis.inspection import format_table
 from bitwright.analysis.pages import Picture
-from bitwright.analysis.results import FormatResult, tensor_table
+from bitwright.analysis.results import FormatResult, format_table, tensor_table
 from bitwright.models.config import CalibrationConfig
 from bitwright.planning.plans import Plan
 from bitwright.sizes import size_text
+from bitwright.tables import first_and_more
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,9 +57,8 @@ class CompressionReport(Displayed, FormatResult):
             yield self._fallback_table()
         if worst := self.worst():
             yield tensor_table("worst tensors", worst)
-        if config := self.calibration:
-            shape = f"{config.num_samples} × {config.sequence_length}"
-            yield "; ".join([f"Calibrated on {shape} tokens of {config.source}", *self.notes])
+        if self.calibration:
+            yield "; ".join([calibration_text(self.calibration), *self.notes])
         yield from self.remarks
         yield self._summary()
 
@@ -90,8 +89,7 @@ class CompressionReport(Displayed, FormatResult):
         for tensor in self.fallbacks:
             names[str(tensor.fallback), tensor.format].append(tensor.name)
         rows = [
-            (first + (f" and {len(others)} more" if others else ""), format, reason)
-            for (reason, format), (first, *others) in names.items()
+            (first_and_more(alike), format, reason) for (reason, format), alike in names.items()
         ]
         return Table(("fallbacks", "format", "because"), rows, "lll")
 
@@ -102,8 +100,11 @@ class CompressionReport(Displayed, FormatResult):
         )
         if not self.paths:
             return f"Would write {self.format}: {size}"
-        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        written = first_and_more(self.paths)
         error = f"SQNR {self.sqnr_db:.2f} dB" if self.error.max_error else "lossless"
-        return (
-            f"Wrote {self.paths[0]}{more} as {self.format} in {self.seconds:.1f} s: {size}; {error}"
-        )
+        return f"Wrote {written} as {self.format} in {self.seconds:.1f} s: {size}; {error}"
+
+
+def calibration_text(config: CalibrationConfig) -> str:
+    shape = f"{config.num_samples} × {config.sequence_length}"
+    return f"Calibrated on {shape} tokens of {config.source}"

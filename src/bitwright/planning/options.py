@@ -9,7 +9,7 @@ from bitwright.checkpoints.gguf import PRESETS, GgufContainer
 from bitwright.checkpoints.gguf.metadata import Metadata
 from bitwright.checkpoints.gguf.mixture import choose_formats
 from bitwright.checkpoints.gguf.names import is_quantizable
-from bitwright.checkpoints.native import NativeFile
+from bitwright.checkpoints.native.writing import NativeFile
 from bitwright.formats import GGML_FORMATS, Format, as_format
 from bitwright.planning.dimensions import dimensions_of
 from bitwright.planning.weights import as_gguf

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from bitwright.analysis import figures
 from bitwright.analysis.display import Displayed, Table
-from bitwright.analysis.inspection import format_table
 from bitwright.analysis.records import Record, flattened
-from bitwright.analysis.results import FormatResult
+from bitwright.analysis.results import FormatResult, format_table
 from bitwright.atomic import atomic_file
 from bitwright.errors import BitwrightError, naming
 from bitwright.formats import as_format

@@ -13,7 +13,7 @@ from bitwright.checkpoints.gguf import GgufContainer, TensorMap, as_preset
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS, is_convertible
 from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT
 from bitwright.checkpoints.gguf.rope import rope_of
-from bitwright.checkpoints.native import NativeFile
+from bitwright.checkpoints.native.writing import NativeFile
 from bitwright.checkpoints.opening import require_readable_weights
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import is_token_embedding

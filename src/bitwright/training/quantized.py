@@ -18,7 +18,7 @@ from bitwright.errors import FormatError, naming
 from bitwright.formats import Format
 from bitwright.paths import as_path
 from bitwright.pipeline import CompressionReport, plan_output, write_output
-from bitwright.pipeline.compression import require_writable
+from bitwright.pipeline.outputs import require_writable
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization.calibrators import fake_quantize
 from bitwright.quantization.inputs import as_floats

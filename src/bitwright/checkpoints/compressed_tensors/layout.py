@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bitwright.checkpoints.bit_streams import pack_codes, unpack_codes
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import FormatError
 from bitwright.formats import Format, Part
@@ -84,9 +85,7 @@ def to_stored_codes(format: Format, data: np.ndarray) -> tuple[str, np.ndarray]:
 
 
 def to_stored_zero_points(format: Format, zero_points: np.ndarray) -> np.ndarray:
-    bits = np.unpackbits(zero_points.T[..., None], axis=-1, count=format.bits, bitorder="little")
-    stream = np.packbits(bits.reshape(len(bits), -1), axis=-1, bitorder="little")
-    return _padded_to_words(stream).view(_WORD).T
+    return _padded_to_words(pack_codes(zero_points.T, format.bits)).view(_WORD).T
 
 
 def from_stored(format: Format, shape: Shape, arrays: Mapping[str, np.ndarray]) -> Slab:
@@ -99,9 +98,7 @@ def from_stored(format: Format, shape: Shape, arrays: Mapping[str, np.ndarray]) 
     parts["data"] = np.ascontiguousarray(_flip_sign_bit(format, data))
     if not format.symmetric:
         stream = np.ascontiguousarray(arrays["weight_zero_point"].T).view(np.uint8)
-        bits = np.unpackbits(stream, axis=-1, count=shape[0] * format.bits, bitorder="little")
-        codes = np.packbits(bits.reshape(len(bits), -1, format.bits), axis=-1, bitorder="little")
-        parts["zero_points"] = np.ascontiguousarray(codes[..., 0].T)
+        parts["zero_points"] = np.ascontiguousarray(unpack_codes(stream, format.bits, shape[0]).T)
     return parts
 
 

@@ -1,0 +1,7 @@
+"""The keys of the metadata."""
+
+VERSION = "1"
+VERSION_KEY = "bitwright.version"
+TENSORS_KEY = "bitwright.tensors"
+TIES_KEY = "bitwright.ties"
+FILE_KEY = "bitwright.file.{}"
