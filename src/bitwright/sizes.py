@@ -9,8 +9,10 @@ _PREFIXES = "kmgt"
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgt])(i)?)?(?:b|bytes?)?")
 
 
-def parse_size(size: str | int) -> int:
+def parse_size(size: str | float) -> int:
     """Bytes, from `80MB`, `1.5 GiB`, `4g` or a bare number."""
+    if isinstance(size, float) and size.is_integer():
+        size = int(size)  # Such as 1e16, which prints with an exponent.
     match = _SIZE.fullmatch(str(size).strip().lower())
     if not match:
         raise BitwrightError(f"{size!r} is not a size; write it like 80MB, 1.5GiB or 4096")

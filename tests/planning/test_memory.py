@@ -190,3 +190,8 @@ def test_estimate_imports_nothing_slow(llama):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "KV cache" in done.stdout
     assert not re.search(r" (numba|torch|scipy|huggingface_hub)", done.stderr)
+
+
+def test_fine_tuning_a_lone_vector(tmp_path):
+    np.save(tmp_path / "v.npy", np.ones(100, np.float32))
+    assert bw.estimate_memory(tmp_path / "v.npy", training="full").gradients == 400

@@ -29,6 +29,10 @@ class Checkpoint:
     #: Side files that travel inside the checkpoint's own file, in place of a `folder`.
     carried_files: Mapping[str, bytes] = field(default_factory=dict)
 
+    def originals(self) -> dict[str, str]:
+        """Every name, tied or not, with the name that holds its values."""
+        return {name: name for name in self.tensors} | dict(self.ties)
+
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors.values())

@@ -10,8 +10,10 @@ import numpy as np
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.sparse import stored_parts
 from bitwright.checkpoints.tensor import Slab, Tensor
+from bitwright.errors import FormatError
 from bitwright.formats import Format
 from bitwright.formats.format import Shape
+from bitwright.quantization.tensor import swapped
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,13 @@ class Request:
     split_max_tensors: int | None = None
     keep_split: bool = False
 
+    def require_quantizable(self, tensor: Tensor) -> None:
+        if tensor.is_quantized and not self.allow_requantize:
+            raise FormatError(
+                f"is already {tensor.type_name}, and quantizing twice loses quality; start from "
+                "the float model, or pass --allow-requantize"
+            )
+
 
 @dataclass(frozen=True, eq=False)
 class PlannedTensor:
@@ -68,7 +77,7 @@ class PlannedTensor:
     def shape(self) -> Shape:
         """The shape that is encoded."""
         shape = self.source.shape
-        return (*shape[:-2], shape[-1], shape[-2]) if self.transposed else shape
+        return swapped(shape) if self.transposed else shape
 
     @property
     def stored(self) -> np.dtype | Format | str:

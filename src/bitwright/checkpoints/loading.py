@@ -17,7 +17,7 @@ class Weights(Mapping[str, "np.ndarray | QuantizedTensor"]):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self._originals = {name: name for name in checkpoint.tensors} | dict(checkpoint.ties)
+        self._originals = checkpoint.originals()
 
     def __getitem__(self, name: str) -> "np.ndarray | QuantizedTensor":
         return self.checkpoint.tensors[self._originals[name]].load()

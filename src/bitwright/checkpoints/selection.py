@@ -40,11 +40,7 @@ def plan_tensor(tensor: Tensor, format: Format | None, request: Request, fit: Fi
         )
         if fitted is None or fitted.name == tensor.type_name:
             return PlannedTensor(tensor.name, tensor, fallback=reason, transposed=kept.transposed)
-        if tensor.is_quantized and not request.allow_requantize:
-            raise FormatError(
-                f"is already {tensor.type_name}, and quantizing twice loses quality; start from "
-                "the float model, or pass --allow-requantize"
-            )
+        request.require_quantizable(tensor)
     # Over a whole row, the search clips the few large weights that a model depends on most.
     is_grouped = format.granularity == fitted.granularity == "group"
     method = request.method or ("mse" if is_grouped else "minmax")

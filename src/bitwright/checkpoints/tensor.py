@@ -13,6 +13,7 @@ from bitwright.errors import CheckpointError, TensorError, naming
 from bitwright.formats import Format
 from bitwright.formats.format import Shape
 from bitwright.formats.grids import FLOATS
+from bitwright.quantization.tensor import swapped
 
 if TYPE_CHECKING:
     from bitwright.quantization import QuantizedTensor
@@ -68,6 +69,10 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def out_in_shape(self) -> Shape:
+        return swapped(self.shape) if self.transposed else self.shape
 
     @property
     def dtype(self) -> np.dtype:

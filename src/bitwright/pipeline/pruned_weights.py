@@ -47,8 +47,7 @@ def as_matrix(tensor: Tensor, values: np.ndarray) -> np.ndarray:
 def as_stored(tensor: Tensor, matrix: np.ndarray) -> np.ndarray:
     if not tensor.transposed:
         return matrix.reshape(tensor.shape)
-    *stack, inputs, outputs = tensor.shape
-    return matrix.reshape(*stack, outputs, inputs).swapaxes(-1, -2)
+    return matrix.reshape(tensor.out_in_shape).swapaxes(-1, -2)
 
 
 class PrunedWeights:

@@ -15,7 +15,7 @@ Choice = TypeVar("Choice")
 
 def apply_rules(checkpoint: Checkpoint, rules: Rules) -> dict[str, Format | None]:
     """A pattern matches whole dot-separated words of a name. The last rule that matches wins."""
-    originals = {name: name for name in checkpoint.tensors} | dict(checkpoint.ties)
+    originals = checkpoint.originals()
     formats: dict[str, Format | None] = {}
     for pattern, choice in pairs_of(rules):
         format = None if choice is None or str(choice).lower() == "keep" else as_format(choice)

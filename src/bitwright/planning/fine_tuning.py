@@ -55,7 +55,7 @@ def fine_tuning_memory(
         if tensor.is_float and not name.endswith(DERIVED_BUFFERS)
     ]
     weights = sum(
-        format.nbytes(_out_in(t)) if t.role in ("linear", "experts") else precision * t.size
+        format.nbytes(t.out_in_shape) if t.role in ("linear", "experts") else precision * t.size
         for t in tensors
     )
     if tuning.method == "full":
@@ -77,11 +77,6 @@ def fine_tuning_memory(
             f"{tuning.optimizer}, {format} weights, on {workload}. PyTorch's own memory is extra.",
         ),
     )
-
-
-def _out_in(tensor: Tensor) -> tuple[int, ...]:
-    *stack, rows, columns = tensor.shape
-    return (*stack, columns, rows) if tensor.transposed else tensor.shape
 
 
 def _targets(tensors: list[Tensor], tuning: FineTuning) -> list[Tensor]:

@@ -72,7 +72,7 @@ class Limits:
     def bounds(self, checkpoint: Checkpoint, container: Container) -> list[Bound]:
         bounds = []
         if self.size is not None:
-            size = _bytes(self.size)
+            size = parse_size(self.size)
             bounds.append(Bound(f"a size of {_text(size)}", size, whole_output=True))
         if (bits := self.bits_per_weight) is not None:
             if not isinstance(bits, Real) or not 0 < bits < math.inf:
@@ -80,7 +80,7 @@ class Limits:
             most = Fraction(str(bits)) * sum(t.source.size for t in container.tensors) // 8
             bounds.append(Bound(f"{bits:g} bits per weight", most, whole_output=False))
         if self.memory is not None:
-            bounds.append(self._memory_bound(checkpoint, _bytes(self.memory), browser=False))
+            bounds.append(self._memory_bound(checkpoint, parse_size(self.memory), browser=False))
         if self.budget is not None:
             if not isinstance(container, GgufContainer):
                 raise BitwrightError("a budget is for a browser, which needs a .gguf output")
@@ -110,10 +110,6 @@ class Limits:
         if browser and most < SMALLEST_WASM_HEAP:
             return Bound(text, most, False, max(beside, SMALLEST_WASM_HEAP), "wllama's heap")
         return Bound(text, most, False, beside, f"running {workload}")
-
-
-def _bytes(size: int | float | str) -> int:
-    return parse_size(int(size) if isinstance(size, float) and size.is_integer() else size)  # type: ignore[arg-type]
 
 
 def _text(nbytes: int) -> str:

@@ -103,10 +103,7 @@ def _named_by_kind(checkpoint: Checkpoint) -> Iterator[Tensor]:
             special = OUTPUT if tensor.role == "head" else EMBEDDINGS[0]
             new_name = new_name if special in taken else special
             taken.add(special)
-        shape = tensor.shape
-        yield _float_tensor(
-            new_name, (*shape[:-2], shape[-1], shape[-2]) if tensor.transposed else shape
-        )
+        yield _float_tensor(new_name, tensor.out_in_shape)
 
 
 def _float_tensor(name: str, shape: tuple[int, ...]) -> Tensor:

@@ -26,9 +26,14 @@ def slab_rows(format: Format, columns: int) -> int:
     return max(SLAB_VALUES // max(columns, 1) // unit, 1) * unit
 
 
+def swapped(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """With its last two axes swapped, if it has two."""
+    return (*shape[:-2], *shape[:-3:-1])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class QuantizedTensor:
-    """The arrays that `format.parts` lists. With `transposed`, they hold the transpose.
+    """The arrays that `format.parts` lists. With `transposed`, the last two axes are swapped.
 
     `notes` record where the method had to depart from its usual course.
     """
@@ -79,12 +84,12 @@ class QuantizedTensor:
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
-        return self.shape[::-1] if self.transposed else self.shape
+        return swapped(self.shape) if self.transposed else self.shape
 
     @property
     def T(self) -> "QuantizedTensor":
-        """The transposed tensor, sharing these bytes."""
-        return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
+        """The matrix transposed, or each matrix of a stack, sharing these bytes."""
+        return replace(self, shape=swapped(self.shape), transposed=not self.transposed)
 
     def dequantize(self, dtype: DTypeLike = np.float32) -> np.ndarray:
         """The weights as float32, float16, bfloat16 or float64."""
@@ -95,7 +100,7 @@ class QuantizedTensor:
             array = np.moveaxis(matrix.reshape(rest.pop(axis), *rest), 0, axis)
         else:
             array = matrix.reshape(shape)
-        return array.T if self.transposed else array
+        return self._turned(array)
 
     def dequantize_slabs(self, dtype: DTypeLike = np.float32) -> Iterator[np.ndarray]:
         """The rows of the stored matrix, a bounded number at a time."""
@@ -111,7 +116,7 @@ class QuantizedTensor:
         return self._decoder().steps_and_offsets()[0]
 
     def error_from(self, original: np.ndarray, outlier_threshold: float) -> ErrorStats:
-        matrix = as_matrix(original.T if self.transposed else original, self.format)
+        matrix = as_matrix(self._turned(original), self.format)
         if (dtype := self.format.plain_dtype) is not None:
             sums = kernels.error_sums(matrix, self.data.view(dtype), outlier_threshold)
         else:
@@ -141,6 +146,9 @@ class QuantizedTensor:
     @property
     def _matrix_shape(self) -> tuple[int, int]:
         return self.format.matrix_shape(self.stored_shape)
+
+    def _turned(self, array: np.ndarray) -> np.ndarray:
+        return array.swapaxes(-1, -2) if self.transposed and array.ndim > 1 else array
 
     def _decoder(self) -> Any:
         parts = {name: np.ascontiguousarray(part) for name, part in self.parts.items()}

@@ -21,7 +21,7 @@ from bitwright.pipeline import CompressionReport, plan_output, write_output
 from bitwright.pipeline.outputs import require_writable
 from bitwright.pipeline.rules import Rules, apply_rules
 from bitwright.quantization.calibrators import fake_quantize
-from bitwright.quantization.inputs import as_floats
+from bitwright.quantization.inputs import as_array
 from bitwright.training.straight_through import StraightThrough
 
 
@@ -119,5 +119,4 @@ class _Rounding(nn.Module):
 
 
 def _as_array(values: Tensor) -> np.ndarray:
-    values = values.detach().cpu()
-    return as_floats(values) if values.is_floating_point() else values.numpy()
+    return as_array(values.detach().cpu())

@@ -20,7 +20,7 @@ from bitwright.checkpoints.gguf.names import EMBEDDINGS, is_quantizable
 from bitwright.checkpoints.gguf.presets import DEFAULT_PRESET, as_preset
 from bitwright.checkpoints.gguf.tensor_types import type_of
 from bitwright.checkpoints.gguf.writer import write_files
-from bitwright.errors import CheckpointError, FormatError, naming
+from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Format, as_format
 
 DEFAULT_METHOD = "mse"
@@ -83,11 +83,7 @@ def _plan(tensor: PlannedTensor, choice: Choice | None, request: Request) -> Pla
             return replace(tensor, format=format, fallback=fallback)
         if isinstance(source.stored, Format) and source.stored == format and not is_rearranged:
             return replace(tensor, fallback=fallback)
-        if source.is_quantized and not request.allow_requantize:
-            raise FormatError(
-                f"it is already quantized, as {source.type_name}, and doing so again compounds the "
-                "error; start from the float model, or pass --allow-requantize"
-            )
+        request.require_quantizable(source)
     method, percentile = request.method or DEFAULT_METHOD, request.percentile
     return replace(tensor, format=format, method=method, percentile=percentile, fallback=fallback)
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Format, as_format
 from bitwright.formats.format import Shape
+from bitwright.quantization import QuantizedTensor
+from bitwright.quantization.tensor import swapped
 from bitwright.settings_files import parse_json_object
-
-if TYPE_CHECKING:
-    from bitwright.quantization import QuantizedTensor
 
 
 def read_native(raw: Checkpoint) -> Checkpoint:
@@ -66,7 +65,7 @@ def _packed_tensor(name: str, record: Any, arrays: dict[str, Tensor]) -> Tensor:
     shape, transposed = checked_shape(record.get("shape")), record["transposed"]
     if transposed and len(shape) < 2:
         raise CheckpointError(f"shape {shape} cannot be transposed")
-    encoded_shape = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+    encoded_shape = swapped(shape) if transposed else shape
     stored, kept = _sparse_layout(format, record.get("kept"), transposed)
     parts = {}
     for part, expected in sparse.stored_parts(stored, encoded_shape, kept).items():
@@ -99,10 +98,7 @@ def _load(
     kept: int | None,
     parts: Mapping[str, Tensor],
     transposed: bool,
-) -> "np.ndarray | QuantizedTensor":
-    from bitwright.checkpoints.stacks import transposed_stack
-    from bitwright.quantization import QuantizedTensor
-
+) -> np.ndarray | QuantizedTensor:
     arrays = {key: part.values() for key, part in parts.items()}
     if kept is not None:
         with naming(name):
@@ -110,7 +106,7 @@ def _load(
     if not isinstance(stored, Format):
         return arrays["data"]
     packed = QuantizedTensor(stored, shape, arrays)
-    return transposed_stack(packed) if transposed else packed
+    return packed.T if transposed else packed
 
 
 def _inflate(name: str, text: str) -> bytes:
