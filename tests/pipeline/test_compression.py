@@ -181,3 +181,13 @@ def test_an_array_called_normal_is_no_norm(tmp_path):
     np.savez(tmp_path / "w.npz", normal=random(4, 32), normalization=random(4, 32))
     tensors = bw.inspect(tmp_path / "w.npz").checkpoint.tensors
     assert [tensor.role for tensor in tensors.values()] == ["linear", "other"]
+
+
+@pytest.mark.parametrize(
+    ("format", "method", "message"),
+    [("int4-g32", "entropy", "entropy needs even steps"), ("codebook4", None, "needs its levels")],
+)
+def test_a_dry_run_refuses_what_the_real_one_would(tmp_path, format, method, message):
+    source = save_model(tmp_path / "m", toy_tensors())
+    with pytest.raises(bw.FormatError, match=message):
+        bw.compress(source, tmp_path / "q.safetensors", format, method=method, dry_run=True)

@@ -15,10 +15,11 @@ from bitwright.checkpoints.opening import (
     require_readable_weights,
 )
 from bitwright.checkpoints.tensor import Slab, Tensor
-from bitwright.errors import CheckpointError, FormatError
+from bitwright.errors import CheckpointError, FormatError, naming
 from bitwright.formats.grids import FLOATS
-from bitwright.quantization.methods import METHODS
+from bitwright.quantization.methods import METHODS, require_suited
 
+_CONTAINERS: dict[str, type[Container]] = {".gguf": GgufContainer, ".safetensors": NativeFile}
 # Anything else names a folder, since models have names such as "Llama-3.2".
 _NOT_WRITTEN = (*PICKLE_SUFFIXES, ".npy", ".npz", ".onnx", ".json", ".safetensor", ".ggml")
 
@@ -31,9 +32,12 @@ def plan_output(checkpoint: Checkpoint, path: Path, request: Request) -> Contain
     suffix = path.suffix.lower()
     if suffix in _NOT_WRITTEN:
         raise CheckpointError(f"{path}: an output is a .gguf file, a .safetensors file or a folder")
-    if suffix == ".gguf":
-        return GgufContainer(checkpoint, path, request)
-    return (NativeFile if suffix == ".safetensors" else ModelFolder)(checkpoint, path, request)
+    container = _CONTAINERS.get(suffix, ModelFolder)(checkpoint, path, request)
+    for planned in container.tensors:
+        if planned.format and planned.format.plain_dtype is None:
+            with naming(planned.source.name):
+                require_suited(planned.format, planned.method)
+    return container
 
 
 def require_writable(container: Container) -> None:

@@ -82,7 +82,7 @@ def clipping_problem(format: Format, method: str | None) -> str | None:
     return None
 
 
-def require_clipping(format: Format, method: str) -> None:
+def require_clipping(format: Format, method: str | None) -> None:
     if problem := clipping_problem(format, method):
         raise FormatError(problem)
 

@@ -16,12 +16,17 @@ def codebook_for(matrix: np.ndarray, format: Format, importance: np.ndarray | No
     assert isinstance(grid, Table)
     if grid.values:
         return np.pad(np.array(grid.values, np.float32), (0, size - len(grid.values)), "edge")
-    if not grid.name.startswith("lloyd"):
+    require_levels(format)
+    values, weights = _scaled_sample(matrix, format, importance)
+    return _lloyd_max(values, weights, size).astype(np.float32)
+
+
+def require_levels(format: Format) -> None:
+    grid = format.grid
+    if isinstance(grid, Table) and not grid.values and not grid.name.startswith("lloyd"):
         raise FormatError(
             f"{format} needs its levels: give them to Format.codebook, or use lloyd{grid.bits}"
         )
-    values, weights = _scaled_sample(matrix, format, importance)
-    return _lloyd_max(values, weights, size).astype(np.float32)
 
 
 def _scaled_sample(

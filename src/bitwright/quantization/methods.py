@@ -8,7 +8,8 @@ import numpy as np
 from bitwright.errors import FormatError
 from bitwright.formats import Format
 from bitwright.formats.grids import IQ4
-from bitwright.quantization.clipping import by_entropy, by_percentile, by_range
+from bitwright.quantization.clipping import by_entropy, by_percentile, by_range, require_clipping
+from bitwright.quantization.codebooks import require_levels
 from bitwright.quantization.encoding import Encoding
 from bitwright.quantization.error_feedback import gptq
 from bitwright.quantization.inputs import as_importance
@@ -38,6 +39,12 @@ METHODS: dict[str, Callable[..., Encoding]] = {
 
 def default_method(format: Format) -> str:
     return "mse" if format.super_scale == "block" or format.grid == IQ4 else "minmax"
+
+
+def require_suited(format: Format, method: str | None) -> None:
+    """What can be refused before any weight is read."""
+    require_clipping(format, method)
+    require_levels(format)
 
 
 def prepare(
