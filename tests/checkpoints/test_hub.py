@@ -2,9 +2,10 @@ import shutil
 
 import huggingface_hub.constants
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 
 import bitwright as bw
-from bitwright.checkpoints.hub import locate
+from bitwright.checkpoints.hub import Reference, fetch_folder, locate
 from tests.checkpoints.gguf.tiny import write_skeleton
 from tests.toy_models import save_model, toy_tensors
 
@@ -109,3 +110,19 @@ def test_a_name_that_no_repository_can_have(requests, name):
 def test_arrays_are_not_a_model():
     with pytest.raises(bw.CheckpointError, match="not a dict"):
         bw.inspect(toy_tensors())
+
+
+def test_templates_are_fetched_from_their_subfolder_but_weights_are_not(snapshot, monkeypatch):
+    wanted = ["additional_chat_templates/tools.jinja", "weights.safetensors"]
+    fetched = []
+
+    def download(_, allow_patterns, ignore_patterns, **__):
+        patterns = {"allow_patterns": allow_patterns, "ignore_patterns": ignore_patterns}
+        fetched.extend(
+            filter_repo_objects([*wanted, "onnx/m.safetensors", "a/vocab.txt"], **patterns)
+        )
+        return snapshot
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    fetch_folder(Reference("toy/model", None, None), ["*.safetensors"])
+    assert fetched == wanted

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -151,3 +152,25 @@ def test_a_part_never_takes_another_tensors_name(tmp_path, out):
     source = save_model(tmp_path / "m", {"w": random(4, 32), "w.scales": random(4)})
     with pytest.raises(bw.CheckpointError, match=r"under the name w\.scales"):
         bw.compress(source, out)
+
+
+def test_additional_chat_templates_travel_with_the_model(tmp_path, out):
+    source = save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"})
+    template = "additional_chat_templates/tool use.jinja"
+    (source / template).parent.mkdir()
+    (source / template).write_text("tools")
+    bw.compress(source, out, "f32")
+    report = bw.compress(out, tmp_path / "folder", "f32")
+    assert (tmp_path / "folder" / template).read_text() == "tools"
+    files = filter(Path.is_file, (tmp_path / "folder").rglob("*"))
+    assert report.file_nbytes == sum(file.stat().st_size for file in files)
+
+
+def test_a_carried_file_stays_inside_its_folder(tmp_path, out):
+    bw.compress(save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"}), out, "f32")
+    with safe_open(out, "np") as file:
+        metadata = file.metadata()
+    key = "bitwright.file.additional_chat_templates/../../x.jinja"
+    metadata[key] = metadata["bitwright.file.config.json"]
+    save_file({"w": random(2, 2)}, tmp_path / "odd.safetensors", metadata)
+    assert list(bw.load(tmp_path / "odd.safetensors").checkpoint.carried_files) == ["config.json"]

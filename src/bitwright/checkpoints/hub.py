@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bitwright.checkpoints.folders import weight_files
-from bitwright.checkpoints.side_files import ADAPTER_CONFIG, SIDE_FILES, read_config
+from bitwright.checkpoints.side_files import ADAPTER_CONFIG, MORE_TEMPLATES, SIDE_FILES, read_config
 from bitwright.errors import CheckpointError
 from bitwright.paths import as_path
 
@@ -125,8 +125,8 @@ def fetch_folder(reference: Reference, weights: list[str], offline: bool = False
         snapshot_download(
             reference.repository,
             revision=reference.revision,
-            allow_patterns=[*weights, *SIDE_FILES, ADAPTER_CONFIG],
-            ignore_patterns="*/*",
+            allow_patterns=[*weights, *SIDE_FILES, MORE_TEMPLATES, ADAPTER_CONFIG],
+            ignore_patterns="*/*.safetensors*",
             local_files_only=offline,
         )
     )

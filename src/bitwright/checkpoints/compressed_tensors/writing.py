@@ -15,7 +15,7 @@ from bitwright.checkpoints.compressed_tensors import layout
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource
 from bitwright.checkpoints.safetensors_file import SafetensorsLayout
 from bitwright.checkpoints.selection import plan_tensor, refuse_gguf_options, requested_format
-from bitwright.checkpoints.side_files import side_files
+from bitwright.checkpoints.side_files import side_files, write_side_files
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import for_other_loaders
 from bitwright.errors import CheckpointError, FormatError, naming
@@ -54,8 +54,7 @@ class ModelFolder:
         with atomic_folder(self._path) as staged:
             pieces = (piece for planned in self.tensors for piece in _pieces(planned, slabs_of))
             self._layout.write(staged / "model.safetensors", pieces)
-            for name, content in self._files.items():
-                (staged / name).write_bytes(content)
+            write_side_files(staged, self._files)
         return [self._path]
 
     def _plan(self, tensor: Tensor, format: Format, request: Request) -> PlannedTensor:

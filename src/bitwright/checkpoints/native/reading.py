@@ -12,9 +12,15 @@ import numpy as np
 from bitwright.checkpoints import sparse
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.mapping import checked_shape
-from bitwright.checkpoints.native.keys import FILE_KEY, TENSORS_KEY, TIES_KEY, VERSION, VERSION_KEY
+from bitwright.checkpoints.native.keys import (
+    FILE_PREFIX,
+    TENSORS_KEY,
+    TIES_KEY,
+    VERSION,
+    VERSION_KEY,
+)
 from bitwright.checkpoints.safetensors_file import LONGEST_HEADER
-from bitwright.checkpoints.side_files import CONFIG, SIDE_FILES
+from bitwright.checkpoints.side_files import CONFIG, is_side_file
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, naming
 from bitwright.formats import Format, as_format
@@ -22,6 +28,8 @@ from bitwright.formats.format import Shape
 from bitwright.quantization import QuantizedTensor
 from bitwright.quantization.tensor import swapped
 from bitwright.settings_files import parse_json_object
+
+MOST_FILES = 64
 
 
 def read_native(raw: Checkpoint) -> Checkpoint:
@@ -43,8 +51,11 @@ def read_native(raw: Checkpoint) -> Checkpoint:
     for name, original in ties.items():
         if name in tensors or not isinstance(original, str) or original not in tensors:
             raise CheckpointError(f"{name} cannot be tied to {original!r:.80}")
-    keys = {name: FILE_KEY.format(name) for name in SIDE_FILES}
-    files = {name: _inflate(name, metadata[key]) for name, key in keys.items() if key in metadata}
+    carried = (key.removeprefix(FILE_PREFIX) for key in metadata if key.startswith(FILE_PREFIX))
+    names = sorted(filter(is_side_file, carried))
+    if len(names) > MOST_FILES:
+        raise CheckpointError(f"carries {len(names):,} files, and the limit is {MOST_FILES}")
+    files = {name: _inflate(name, metadata[FILE_PREFIX + name]) for name in names}
     return replace(
         raw,
         kind="bitwright" if packed else raw.kind,

@@ -13,7 +13,13 @@ from bitwright.atomic import atomic_file
 from bitwright.checkpoints import sparse
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor, Request, SlabSource
-from bitwright.checkpoints.native.keys import FILE_KEY, TENSORS_KEY, TIES_KEY, VERSION, VERSION_KEY
+from bitwright.checkpoints.native.keys import (
+    FILE_PREFIX,
+    TENSORS_KEY,
+    TIES_KEY,
+    VERSION,
+    VERSION_KEY,
+)
 from bitwright.checkpoints.safetensors_file import SafetensorsLayout
 from bitwright.checkpoints.selection import (
     nearest_fit,
@@ -113,7 +119,7 @@ def _metadata(checkpoint: Checkpoint, tensors: list[PlannedTensor]) -> dict[str,
         TENSORS_KEY: json.dumps(packed, separators=(",", ":")),
         TIES_KEY: json.dumps(dict(checkpoint.ties)),
         **{
-            FILE_KEY.format(name): base64.b64encode(zlib.compress(content, 1)).decode()
+            FILE_PREFIX + name: base64.b64encode(zlib.compress(content, 1)).decode()
             for name, content in sorted(files.items())
         },
     }

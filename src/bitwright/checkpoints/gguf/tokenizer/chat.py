@@ -1,5 +1,6 @@
 """Chat templates and the sampling that a model's authors recommend."""
 
+import fnmatch
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from gguf import Keys
 
 from bitwright.checkpoints.gguf.tokenizer.vocabulary import Json, json_file, text_file
+from bitwright.checkpoints.side_files import MORE_TEMPLATES
 
 _SAMPLING = {
     "temperature": (Keys.General.SAMPLING_TEMP, np.float32),
@@ -19,13 +21,10 @@ _SAMPLING = {
 }
 
 
-def read_templates(
-    files: Mapping[str, bytes], folder: Path | None, settings: Json
-) -> dict[str, str]:
+def read_templates(files: Mapping[str, bytes], settings: Json) -> dict[str, str]:
     """By name. As in transformers, template files come before tokenizer_config.json."""
-    others = sorted(folder.glob("additional_chat_templates/*.jinja")) if folder else []
-    more = {path.name: path.read_bytes() for path in others}
-    templates = {name.removesuffix(".jinja"): text_file(more, name) for name in more}
+    others = fnmatch.filter(files, MORE_TEMPLATES)
+    templates = {Path(name).stem: text_file(files, name) for name in others}
     if "chat_template.jinja" in files:
         templates["default"] = text_file(files, "chat_template.jinja")
     if templates:

@@ -37,7 +37,7 @@ def _values(checkpoint: Checkpoint, size: int) -> dict[str, Any]:
         settings |= older
     generation = json_file(files, "generation_config.json")
     vocabulary = read_vocabulary(files, settings, config["model_type"])
-    templates = chat.read_templates(files, checkpoint.folder, settings)
+    templates = chat.read_templates(files, settings)
     # A token that was added without a row in the embedding can be run by no program.
     added = special_tokens.added_tokens(vocabulary, files, settings)
     added = {index: token for index, token in added.items() if index < size}
