@@ -16,6 +16,10 @@ class TensorError(BitwrightError):
     """Values that cannot be processed: not finite, too large, or of the wrong shape or type."""
 
 
+class RangeError(TensorError):
+    """Finite values that are too large for a format, or for its scales."""
+
+
 class CheckpointError(BitwrightError):
     """A file or model that is damaged or unsupported."""
 

@@ -69,3 +69,20 @@ def test_a_torch_module():
     result = bw.analyze(model, "q4_0")[0]
     assert [tensor.name for tensor in result.tensors if tensor.error] == ["0.weight"]
     assert result.mse == bw.measure(model[0].weight, "q4_0", "mse").mse
+
+
+@pytest.mark.parametrize("as_model", [False, True])
+def test_a_default_format_that_overflows_is_left_out_but_a_named_one_is_an_error(as_model):
+    weights = random(4, 256)
+    weights[1, 2] = 1e7
+    source = {"fc.weight": weights} if as_model else weights
+    report = bw.analyze(source)
+    assert "int8-ch" in [result.format for result in report]
+    assert len(report) + len(report.left_out) == 12
+    assert "overflow the scales of q4_0" in report.to_dict()["left_out"]["q4_0"]
+    assert "q4_0 is left out: " + "fc.weight: " * as_model in str(report)
+    with pytest.raises(bw.TensorError, match="overflow the scales of q4_0"):
+        bw.analyze(source, ["int8-ch", "q4_0"])
+    weights[0, 0] = math.nan
+    with pytest.raises(bw.TensorError, match="NaN"):
+        bw.analyze(source)

@@ -24,7 +24,7 @@ from bitwright.checkpoints.opening import (
 )
 from bitwright.checkpoints.selection import nearest_fit, plan_tensor
 from bitwright.checkpoints.tensor import Tensor, naming_tensor
-from bitwright.errors import CheckpointError, FormatError
+from bitwright.errors import CheckpointError, FormatError, RangeError
 from bitwright.formats import Format, as_format
 from bitwright.quantization import ErrorStats, compare, measure
 from bitwright.quantization.clipping import clipping_problem, method_for
@@ -70,21 +70,32 @@ def analyze(
         checkpoint = open_checkpoint(weights_or_model)
         workers = Workers(executor, checkpoint)
         request = Request(method=method, percentile=percentile, allow_requantize=True)
-        return _analyze_model(checkpoint, chosen, request, statistics, timed, workers, progress)
+        report = _analyze_model(checkpoint, chosen, request, statistics, timed, workers, progress)
+        return _checked(report, must_have_all=named is not None)
     weights = (
         weights_or_model if hasattr(weights_or_model, "nbytes") else as_floats(weights_or_model)
     )
     shape = tuple(weights.shape)
-    results = []
-    for format in chosen:
-        if formats is not None or format.fits(shape):
+    results, left_out = {}, {}
+    for format in (format for format in chosen if named is not None or format.fits(shape)):
+        try:
             error = measure(weights, format, method, percentile=percentile)
+        except RangeError as overflow:
+            left_out[format.name] = str(overflow)
+        else:
             tensor = TensorResult("array", shape, format.name, format.nbytes(shape), error)
-            results.append(FormatResult(format.name, (tensor,)))
+            results[format] = FormatResult(format.name, (tensor,))
     distributions = {"array": describe(weights)} if statistics else {}
-    fitting = [format for format in chosen if timed and format.fits(shape)]
-    timings = _timings({f.name: _timed_call(as_floats(weights), f, method) for f in fitting})
-    return Report("array", weights.nbytes, tuple(results), distributions, timings)
+    calls = {f.name: _timed_call(as_floats(weights), f, method) for f in results if timed}
+    found = tuple(results.values())
+    report = Report("array", weights.nbytes, found, distributions, _timings(calls), left_out)
+    return _checked(report, must_have_all=named is not None)
+
+
+def _checked(report: Report, must_have_all: bool) -> Report:
+    if report.left_out and (must_have_all or not report.results):
+        raise RangeError(next(iter(report.left_out.values())))
+    return report
 
 
 def _analyze_model(
@@ -101,7 +112,8 @@ def _analyze_model(
         raise CheckpointError(f"{checkpoint.name}: holds no weight matrices of 16 bits or more")
     counter = WeightCounter(checkpoint.num_parameters, progress)
     matrices = [tensor for tensor in checkpoint.tensors.values() if tensor.role != "other"]
-    rows, distributions = [], {}
+    rows: list[list[TensorResult | str]] = []
+    distributions = {}
     work = partial(_analyze_tensor, formats, request, statistics)
     with closing(workers.map(work, matrices)) as analyzed:
         for tensor in checkpoint.tensors.values():
@@ -114,20 +126,34 @@ def _analyze_model(
                 if distribution:
                     distributions[tensor.name] = distribution
             counter.advance(tensor.size)
-    totals = map(FormatResult, (format.name for format in formats), zip(*rows, strict=True))
-    timings = _time_largest(matrices, formats, request) if timed else {}
-    return Report(checkpoint.name, checkpoint.nbytes, tuple(totals), distributions, timings)
+    totals, left_out = {}, {}
+    for format, column in zip(formats, zip(*rows, strict=True), strict=True):
+        if cause := next((each for each in column if isinstance(each, str)), None):
+            left_out[format.name] = cause
+        else:
+            totals[format] = FormatResult(format.name, column)
+    timings = _time_largest(matrices, list(totals), request) if timed else {}
+    results = tuple(totals.values())
+    return Report(checkpoint.name, checkpoint.nbytes, results, distributions, timings, left_out)
 
 
 def _analyze_tensor(
     formats: list[Format], request: Request, statistics: bool, tensor: Tensor
-) -> tuple[list[TensorResult], Distribution | None]:
-    """Every format at once, so that the tensor is read from disk and decoded once."""
+) -> tuple[list[TensorResult | str], Distribution | None]:
+    """Every format at once, so that the tensor is read once. One that overflows gives the cause."""
     values = tensor.values()
-    plans = [plan_tensor(tensor, format, request, nearest_fit) for format in formats]
+
+    def result_in(format: Format) -> TensorResult | str:
+        planned = plan_tensor(tensor, format, request, nearest_fit)
+        try:
+            with naming_tensor(tensor):
+                return TensorResult.of(planned, _error_of(values, planned))
+        except RangeError as overflow:
+            return str(overflow)
+
+    results = list(map(result_in, formats))
     with naming_tensor(tensor):
-        errors = [_error_of(values, planned) for planned in plans]
-        return list(map(TensorResult.of, plans, errors)), describe(values) if statistics else None
+        return results, describe(values) if statistics else None
 
 
 def _error_of(values: np.ndarray, planned: PlannedTensor) -> ErrorStats:

@@ -39,6 +39,8 @@ class Report(Displayed):
     distributions: dict[str, Distribution] = field(default_factory=dict)
     #: Of measuring part of the largest tensor, by format. Empty unless the analysis was `timed`.
     timings: dict[str, Timing] = field(default_factory=dict, compare=False)
+    #: The default formats that the weights overflow, each with the cause.
+    left_out: dict[str, str] = field(default_factory=dict)
 
     def __getitem__(self, key: int | str | Format) -> FormatResult:
         if isinstance(key, int):
@@ -81,6 +83,7 @@ class Report(Displayed):
             "name": self.name,
             "source_nbytes": self.source_nbytes,
             "results": [each.to_dict() | timings.get(each.format, {}) for each in self.results],
+            "left_out": dict(self.left_out),
             "pareto_front": [result.format for result in self.pareto_front()],
             "distributions": {name: each.to_dict() for name, each in self.distributions.items()},
         }
@@ -108,6 +111,7 @@ class Report(Displayed):
         yield "The gap is to the best that any code of that size could do on Gaussian weights."
         if any(result.fallbacks for result in self.results):
             yield "A fallback's rows do not divide into blocks, so it got a format of similar size."
+        yield from (f"{format} is left out: {cause}" for format, cause in self.left_out.items())
         if self.distributions:
             yield from self._distribution_blocks()
 

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from bitwright.errors import TensorError
+from bitwright.errors import RangeError, TensorError
 from bitwright.formats import Format
 
 FLOAT_DTYPES = frozenset(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)))
@@ -96,11 +96,12 @@ def first_unusable(array: np.ndarray, dtype: Any = np.float32) -> str | None:
 
 def unusable_error(array: np.ndarray, format: Format | None = None) -> TensorError:
     """Why a kernel found something that is not finite in `array`, or in its encoding."""
-    dtype = np.float32 if format is None or format.plain_dtype is None else format.plain_dtype
-    if problem := first_unusable(array, dtype):
+    if problem := first_unusable(array):
         return TensorError(f"found {problem}")
+    if format is not None and format.plain_dtype is not None:
+        return RangeError(f"found {first_unusable(array, format.plain_dtype)}")
     largest = max(-float(array.min()), float(array.max()))
-    return TensorError(
+    return RangeError(
         f"values as large as {largest:g} overflow the scales of {format}; "
         "use a format with wider scales, or keep this tensor in floating point"
     )
