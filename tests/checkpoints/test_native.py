@@ -174,3 +174,10 @@ def test_a_carried_file_stays_inside_its_folder(tmp_path, out):
     metadata[key] = metadata["bitwright.file.config.json"]
     save_file({"w": random(2, 2)}, tmp_path / "odd.safetensors", metadata)
     assert list(bw.load(tmp_path / "odd.safetensors").checkpoint.carried_files) == ["config.json"]
+
+
+def test_long_expert_rows_that_end_inside_a_byte_fall_back(tmp_path, out):
+    tensors = {"experts.up_proj": random(2, 4, 260)}
+    (fallback,) = bw.compress(save_model(tmp_path / "m", tensors), out, "int3-ch").fallbacks
+    assert fallback.format == "int3-g256"
+    assert bw.compare(tensors["experts.up_proj"], bw.load(out)["experts.up_proj"]).sqnr_db > 8

@@ -188,3 +188,10 @@ def test_fake_quantize_is_the_round_trip(dtype):
     values = VALUES[:3, :64].astype(dtype)
     expected = bw.quantize(values, "q4_0").dequantize(dtype)
     np.testing.assert_array_equal(bw.fake_quantize(values, "q4_0"), expected, strict=True)
+
+
+def test_fake_quantize_saturates_at_the_largest_float16():
+    values = np.float16([65504, -60000, 3])
+    assert bw.quantize(values, "int4-asym").dequantize()[0] > 65520
+    rounded = bw.fake_quantize(values, "int4-asym")
+    assert (rounded.dtype, rounded[0]) == (np.float16, 65504)

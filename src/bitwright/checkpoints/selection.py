@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from bitwright.checkpoints.container import PlannedTensor, Request
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import is_token_embedding
 from bitwright.errors import FormatError, naming
 from bitwright.formats import GGML_FORMATS, Format
-from bitwright.formats.format import Shape
+from bitwright.formats.format import LONGEST_SHORT_GROUP, Shape
 
 #: Gives the format that a container stores a tensor in, and the reason if that is a fallback.
 Fit = Callable[[PlannedTensor, Format], tuple[Format | None, str | None]]
@@ -60,7 +61,10 @@ def nearest_fit(planned: PlannedTensor, format: Format) -> tuple[Format, str | N
     shape: Shape = planned.shape
     if planned.source.role == "experts" and format.granularity == "channel" and not format.axis:
         # A channel is a row of one expert, not the whole expert.
-        return Format.parse(format.name.replace("-ch", f"-g{shape[-1]}")), None
+        size, reason = shape[-1], None
+        if size > LONGEST_SHORT_GROUP and size * format.bits % 8:
+            size, reason = LONGEST_SHORT_GROUP, f"an expert's rows of {size} end inside a byte"
+        return replace(format, granularity="group", group_size=size), reason
     if format.fits(shape):
         return format, None
     reason = f"rows of {format.matrix_shape(shape)[1]} do not divide into {format.name} blocks"

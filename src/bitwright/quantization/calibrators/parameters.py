@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from bitwright.errors import FormatError
+from bitwright.errors import FormatError, TensorError
 from bitwright.formats import Format, as_format
 from bitwright.formats.grids import Table
 from bitwright.quantization.arrays import quantize
@@ -78,7 +79,11 @@ def fake_quantize(
         )
     else:
         stored = format.quantize(array)
-    rounded = stored.dequantize(array.dtype)
+    try:
+        rounded = stored.dequantize(array.dtype)
+    except TensorError:  # The level nearest to a type's largest value may lie beyond it.
+        largest = float(ml_dtypes.finfo(array.dtype).max)
+        rounded = np.asarray(stored.dequantize().clip(-largest, largest), array.dtype)
     torch = sys.modules.get("torch")
     if torch and isinstance(values, torch.Tensor):  # torch cannot take NumPy's bfloat16.
         return torch.from_numpy(rounded.view(f"i{rounded.itemsize}")).view(values.dtype)
