@@ -108,3 +108,9 @@ def test_a_model_with_no_known_runtime_can_fail_but_not_pass(tmp_path):
     assert (roomy.passed, roomy.unknown) == (False, ["binary size", "memory footprint"])
     (violation,) = bw.check_budget(folder, bw.WasmBudget("1kB", None, None)).violations
     assert violation.actual == (folder / "model.safetensors").stat().st_size
+
+
+def test_a_quantized_model_or_a_config_has_the_float_models_size(llama, llama_gguf):
+    sources = llama, llama_gguf, llama / "config.json"
+    exact, *others = (bw.check_budget(each, format="q4_0").model_size.value for each in sources)
+    assert others == pytest.approx([exact, exact], abs=32)  # Their headers name the model.

@@ -1,13 +1,14 @@
 import json
+import math
 
 import numpy as np
 import pytest
 
 import bitwright as bw
 from bitwright.planning.planner import Planner
-from tests.checkpoints.gguf.tiny import llama_logits, save_model
+from tests.checkpoints.gguf.tiny import llama_logits, save_model, write_gguf
 from tests.peers import require_module
-from tests.toy_models import random, run_command
+from tests.toy_models import random, run_command, save_model
 from tests.toy_models import save_model as save_toy
 
 
@@ -164,3 +165,25 @@ def test_calibration_spends_nothing_on_layers_with_no_effect(tmp_path, model_typ
     guessed = bw.plan(weights.parent, bits_per_weight=11)
     bits = [bw.Format.parse(plan.formats[feeding]).bits for plan in (report.plan, guessed)]
     assert bits[0] < 6 <= bits[1]
+
+
+def test_a_format_that_a_tensor_overflows_is_not_chosen(tmp_path):
+    tensors = {"a.weight": random(8, 256), "b.weight": random(8, 256, seed=1)}
+    tensors["a.weight"][0, 0] = 1e5
+    source = write_gguf(tmp_path / "m.gguf", tensors)
+    report = bw.compress(source, tmp_path / "out.gguf", bits_per_weight=17)
+    assert report.plan.formats["a.weight"] != "f16"
+    assert math.isfinite(report.plan.predicted_loss)
+
+
+def test_experts_whose_rows_do_not_divide_into_blocks(tmp_path):
+    source = save_model(tmp_path / "m", {"experts.down_proj": random(3, 64, 260)})
+    report = bw.compress(source, tmp_path / "out.safetensors", bits_per_weight=4.5)
+    assert 4 < report.bits_per_weight <= 4.5
+
+
+@pytest.mark.parametrize(("output", "plan"), [("out.gguf", "out.gguf"), ("out", "out/plan.json")])
+def test_a_plan_is_not_saved_where_the_output_goes(llama, tmp_path, output, plan):
+    with pytest.raises(bw.FormatError, match="outside the output"):
+        bw.compress(llama, tmp_path / output, size="1MB", save_plan=tmp_path / plan)
+    assert not any(tmp_path.iterdir())

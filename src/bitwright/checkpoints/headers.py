@@ -68,7 +68,7 @@ def _from_config(name: str, folder: Path) -> Checkpoint:
         for link in links
         if link.gguf_name != OUTPUT or not links.model.config.get("tie_word_embeddings")
     }
-    return assign_roles(Checkpoint(name, "safetensors", tensors, config))
+    return assign_roles(Checkpoint(name, "safetensors", tensors, config, folder))
 
 
 def _remote_safetensors(reference: hub.Reference) -> Checkpoint:

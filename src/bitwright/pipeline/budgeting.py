@@ -54,7 +54,8 @@ def check_budget(
         container, stored_as = None, "stored"
         file, weights = _file_bytes(checkpoint), checkpoint.nbytes
         if format or checkpoint.kind != "gguf":
-            container = plan_output(checkpoint, Path(scratch, _NAME), Request(format))
+            request = Request(format, allow_requantize=True)
+            container = plan_output(checkpoint, Path(scratch, _NAME), request)
             file, weights = container.nbytes, sum(planned.nbytes for planned in container.tensors)
             stored_as = container.format_name
         memory = inference_memory(weights, sizes, workload, browser=True)

@@ -100,7 +100,7 @@ def compress(
     )
     path, rules = as_path(output), list(pairs_of(rules))
     limits = Limits(size, bits_per_weight, memory, budget, context, cache_type)
-    limited.refuse_conflicts(request, limits, plan, save_plan)
+    limited.refuse_conflicts(request, path, limits, plan, save_plan)
     plan = Plan.load(plan) if isinstance(plan, str | Path) else plan
 
     def planner_for(checkpoint: Checkpoint) -> Planner:

@@ -15,6 +15,7 @@ from bitwright.checkpoints.headers import open_headers
 from bitwright.checkpoints.opening import Model
 from bitwright.errors import CheckpointError, FormatError
 from bitwright.models.recipe import DEFAULT_RECIPE
+from bitwright.paths import as_path
 from bitwright.pipeline.rules import apply_rules
 from bitwright.pipeline.with_model import ready_to_run
 from bitwright.planning.limits import Limits
@@ -23,7 +24,7 @@ from bitwright.planning.plans import Plan
 
 
 def refuse_conflicts(
-    request: Request, limits: Limits, plan: object, save_plan: str | Path | None
+    request: Request, path: Path, limits: Limits, plan: object, save_plan: str | Path | None
 ) -> None:
     if limits and (request.format or request.pure or plan):
         raise FormatError("a limit chooses the formats, so it excludes --format, --pure and --plan")
@@ -32,6 +33,8 @@ def refuse_conflicts(
     if save_plan:
         if not limits:
             raise FormatError("--save-plan needs --size, --bits-per-weight, --memory or --budget")
+        if as_path(save_plan).resolve().is_relative_to(path.resolve()):
+            raise FormatError(f"{save_plan}: save the plan outside the output")
         Plan.require_replaceable(save_plan)
 
 

@@ -7,7 +7,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS
 from bitwright.checkpoints.opening import require_readable_weights
 from bitwright.checkpoints.tensor import Tensor
-from bitwright.errors import BitwrightError, FormatError
+from bitwright.errors import BitwrightError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.planning.dimensions import Dimensions
 from bitwright.planning.inference import Workload
@@ -54,10 +54,11 @@ def fine_tuning_memory(
         for name, tensor in checkpoint.tensors.items()
         if tensor.is_float and not name.endswith(DERIVED_BUFFERS)
     ]
-    weights = sum(
-        format.nbytes(t.out_in_shape) if t.role in ("linear", "experts") else precision * t.size
-        for t in tensors
-    )
+    weights = 0
+    for tensor in tensors:
+        with naming(tensor.name):
+            is_packed = tensor.role in ("linear", "experts")
+            weights += format.nbytes(tensor.out_in_shape) if is_packed else precision * tensor.size
     if tuning.method == "full":
         trained, width = sum(tensor.size for tensor in tensors), precision
     else:

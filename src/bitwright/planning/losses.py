@@ -1,11 +1,13 @@
 """What a tensor in a format is predicted to add to the model's KL divergence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bitwright.checkpoints.container import PlannedTensor
+from bitwright.errors import RangeError
 from bitwright.formats import Format
 from bitwright.quantization import measure
 from bitwright.quantization.error_feedback import pruned_mask
@@ -13,7 +15,7 @@ from bitwright.quantization.error_feedback import pruned_mask
 #: Errors are measured on evenly spaced rows that hold about this many weights.
 SAMPLE = 1 << 18
 _LEAST_ROWS = 64
-_SHORTEST_BLOCK = 32
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 32, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,10 @@ def predicted_losses(
     sensitivity: Sensitivity,
     in_llama_cpp: bool,
 ) -> list[float]:
-    """None keeps the tensor as it is stored. `planned` gives the layout and the method."""
+    """None keeps the tensor as it is stored, and a format that it overflows loses infinitely.
+
+    `planned` gives the layout and the method.
+    """
     sample, rows = sampled_rows(planned)
     mean_square = float(np.square(sample, dtype=np.float64).mean())
     must_keep_zeros = sample.ndim == 2 and pruned_mask(sample) is not None
@@ -69,15 +74,27 @@ def predicted_losses(
             return 0.0
         if format.plain_dtype is not None:
             return scale * measure(sample, format).mse
-        error = measure(sample, format, method, importance=columns, weighted=True)
+        values, importance = sample, columns
+        if not format.fits(sample.shape):  # Its blocks run across the rows of an expert.
+            values, importance = (
+                np.resize(sample, sample.size + -sample.size % _LONGEST_BLOCK),
+                None,
+            )
+        error = measure(values, format, method, importance=importance, weighted=True)
         # Such a format would undo the pruning.
         squares = error.squared_error + error.squared_signal * (
             must_keep_zeros and not format.has_exact_zero
         )
         rounding = _input_rounding(format, sensitivity) if in_llama_cpp else 0.0
-        return scale * squares / sample.size + mean_square * rounding
+        return scale * squares / values.size + mean_square * rounding
 
-    return [loss(format) for format in formats]
+    losses = []
+    for format in formats:
+        try:
+            losses.append(loss(format))
+        except RangeError:
+            losses.append(math.inf)
+    return losses
 
 
 def _input_rounding(format: Format, sensitivity: Sensitivity) -> float:

@@ -1,5 +1,6 @@
 """The formats with the least predicted loss whose output, laid out exactly, meets the limits."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -92,7 +93,9 @@ class Planner:
                     predicted_losses(planned, formats, sensitivities[name], self._is_gguf)
                 )
             counter.advance(planned.source.size)
-        return losses
+        # The solver needs finite numbers. This is worse than any choice without an overflow.
+        ruinous = 1 + 2 * sum(max(filter(math.isfinite, row), default=0) for row in losses)
+        return [[min(loss, ruinous) for loss in row] for row in losses]
 
     def _best_preset(self, bounds: list[Bound], losses: Losses) -> list[int] | None:
         """The choice of the GGUF preset with the least loss, of those within the bounds."""
