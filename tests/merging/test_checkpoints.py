@@ -112,3 +112,38 @@ def test_merged_straight_to_gguf_without_torch_it_runs_in_llama_cpp(tmp_path):
     network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "folder")
     expected = network(torch.tensor(tokens[None]).long()).logits[0, -1].detach().numpy()
     np.testing.assert_allclose(logits, expected, atol=2e-3)
+
+
+def test_names_match_across_a_class_prefix_and_computed_buffers(tmp_path):
+    """As between the published GPT-2 or BERT and a copy that transformers tuned and saved."""
+    old = {"h.0.c_fc.weight": random(8, 32), "h.0.LayerNorm.gamma": random(8)}
+    new = {"transformer.h.0.c_fc.weight": random(8, 32, seed=1)}
+    new["transformer.h.0.LayerNorm.weight"] = random(8, seed=1)
+    mask = {"h.0.attn.bias": np.ones((1, 1, 4, 4), np.float32)}
+    folders = save_model(tmp_path / "old", old | mask), save_model(tmp_path / "new", new)
+    for models, names in (folders, old | mask), (folders[::-1], new):
+        merged = bw.load(bw.merge(models))
+        assert set(merged) == set(names)
+        for name, a, b in zip(names, old.values(), new.values(), strict=False):
+            np.testing.assert_allclose(merged[name], (a + b) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "weights", "expected"),
+    [("dare", None, 0.2), ("task-arithmetic", [1, 3], 0.25), ("task-arithmetic", [-1, 0], 1)],
+)
+def test_running_variances_are_averaged_and_stay_positive(tmp_path, method, weights, expected):
+    *models, base = (
+        save_model(tmp_path / str(value), {"bn.running_var": np.full(64, value, np.float32)})
+        for value in (0.1, 0.3, 1)
+    )
+    merged = bw.load(bw.merge(models, method, base=base, weights=weights))
+    np.testing.assert_allclose(merged["bn.running_var"], expected, rtol=1e-6)
+
+
+def test_adapters_and_absurd_weights_are_refused(tmp_path):
+    adapter = save_model(tmp_path, {"base_model.model.fc.lora_A.weight": random(2, 8)})
+    with pytest.raises(bw.CheckpointError, match="is an adapter"):
+        bw.merge([adapter, adapter])
+    with pytest.raises(bw.BitwrightError, match="at most 1e"):
+        bw.merge([random(2), random(2)], weights=[1e308, 1e308])

@@ -115,3 +115,9 @@ def test_a_gguf_file_gets_the_adapter_that_the_same_codes_get_elsewhere(tmp_path
         bw.correct(model, tmp_path / f"q.{suffix}", tmp_path / suffix, 4)
         results.append(bw.load(bw.apply_lora(model, tmp_path / suffix))[name])
     np.testing.assert_allclose(*results, atol=1e-6)
+
+
+def test_the_report_gives_the_rank_that_was_written(tmp_path):
+    model = save_model(tmp_path / "m", {"fc.weight": random(8, 32)})
+    bw.compress(model, tmp_path / "q.safetensors", "q4_0")
+    assert bw.correct(model, tmp_path / "q.safetensors", tmp_path / "a", rank=100).rank == 8

@@ -5,6 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import bitwright as bw
+from bitwright.merging.adapter import write_adapter
 from tests.checkpoints.gguf import tiny
 from tests.peers import require_module
 from tests.toy_models import assert_identical, random, run_command, save_model, toy_tensors
@@ -199,3 +200,18 @@ def test_refusals(tmp_path, tensors, settings, message):
     adapter = save_adapter(tmp_path / "a", tensors, **settings)
     with pytest.raises(bw.BitwrightError, match=message):
         dict(bw.load(bw.apply_lora(base, adapter)))
+
+
+def test_an_adapters_whole_tokenizer_leaves_none_of_the_bases_files(tmp_path):
+    base, adapter = save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"}), tmp_path / "a"
+    adapter.mkdir()
+    write_adapter(adapter, {"model.layers.0.up_proj": (random(96, 2), random(2, 64))})
+    for name in "tokenizer.json", "chat_template.jinja", "generation_config.json":
+        (base / name).write_text("{}")
+    (adapter / "tokenizer.model").write_text("tuned")
+    (adapter / "tokenizer_config.json").write_text('{"chat_template": "tuned"}')
+    bw.compress(bw.apply_lora(base, adapter), tmp_path / "out", "f32")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "config.json", "generation_config.json", "model.safetensors", "tokenizer.model",
+        "tokenizer_config.json",
+    }  # fmt: skip

@@ -14,10 +14,13 @@ from bitwright.settings_files import parse_json_object
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+MODEL_CONFIGS = (
+    CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",
+    "video_preprocessor_config.json",
+)  # fmt: skip
 #: No code is among them: a checkpoint's own Python is never run, so it is not passed on either.
 SIDE_FILES = (
-    CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",
-    "video_preprocessor_config.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
+    *MODEL_CONFIGS, "tokenizer.json", "tokenizer_config.json", "tokenizer.model",
     "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt",
     "spiece.model", "sentencepiece.bpe.model", "spm.model", "source.spm", "target.spm",
     "normalizer.json", "tekken.json", "chat_template.jinja", "chat_template.json",

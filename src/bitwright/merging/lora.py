@@ -8,15 +8,17 @@ import numpy as np
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.opening import Model, open_checkpoint, require_readable_weights
-from bitwright.checkpoints.side_files import CONFIG, side_files
+from bitwright.checkpoints.side_files import CONFIG, MODEL_CONFIGS, read_side_files, side_files
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.checkpoints.ties import is_token_embedding
 from bitwright.errors import CheckpointError, naming
 from bitwright.merging.adapter import Adapter, Layer, read_adapter
+from bitwright.merging.names import find_name
 from bitwright.merging.sources import common_dtype
 from bitwright.merging.updates import adapted, converted
 
 _HEAD = "lm_head.weight"
+_VOCABULARIES = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}
 
 
 def apply_lora(model: Model, *adapters: str | Path) -> Checkpoint:
@@ -76,22 +78,19 @@ class _Adaptation:
             self.base, tensors=self.tensors, config=self.config, ties=self.ties, paths=paths
         )
         # Tuning often adds tokens or a chat template, and then saves the tokenizer too.
-        own_files = side_files(Checkpoint("", "", {}, folder=self.adapter.path.parent))
-        own_files.pop(CONFIG, None)
-        if not own_files:
+        own = read_side_files(self.adapter.path.parent)
+        own.pop(CONFIG, None)
+        if not own:
             return result
-        return replace(result, folder=None, carried_files=side_files(result) | own_files)
+        files = side_files(result)
+        if "tokenizer_config.json" in own and own.keys() & _VOCABULARIES:
+            # The base's tokenizer.json or template file would outrank the adapter's older kinds.
+            files = {name: files[name] for name in MODEL_CONFIGS if name in files}
+        return replace(result, folder=None, carried_files=files | own)
 
     def _find(self, name: str) -> str:
-        """A model's class may add a prefix to the file's names, or drop one."""
-        names = [name]
-        for prefix in ("model", "transformer", "roberta", self.config.get("model_type")):
-            names += [name.removeprefix(f"{prefix}."), f"{prefix}.{name}"]
-        for new, old in ("weight", "gamma"), ("bias", "beta"):
-            names += [each.replace(f"LayerNorm.{new}", f"LayerNorm.{old}") for each in names]
-        for each in names:
-            if each in self.tensors or each in self.originals:
-                return each
+        if found := find_name(name, self.tensors.keys() | self.originals.keys(), self.config):
+            return found
         raise CheckpointError(f"{name} matches no tensor of {self.base.name}")
 
     def _tensor(self, name: str) -> Tensor:
@@ -105,7 +104,7 @@ class _Adaptation:
         self.config["tie_word_embeddings"] = False
 
     def _replace(self, old: Tensor, saved: Tensor) -> None:
-        is_table = is_token_embedding(old) or old.role == "head"
+        is_table = _has_a_row_per_token(old)
         fits = saved.shape[is_table:] == old.shape[is_table:] and saved.is_float == old.is_float
         if not fits or (is_table and len(saved.shape) != 2):
             raise CheckpointError(
@@ -141,8 +140,12 @@ class _Adaptation:
         for name, tensor in (
             self.tensors.items() if size != self.base.config.get("vocab_size") else ()
         ):
-            if (is_token_embedding(tensor) or tensor.role == "head") and tensor.shape[0] != size:
+            if _has_a_row_per_token(tensor) and tensor.shape[0] != size:
                 raise CheckpointError(f"changes the vocabulary to {size} tokens, but not {name}")
+
+
+def _has_a_row_per_token(tensor: Tensor) -> bool:
+    return is_token_embedding(tensor) or tensor.role == "head"
 
 
 def _with_layer(weight: Tensor, layer: Layer, transposed: bool) -> Tensor:

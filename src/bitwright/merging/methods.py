@@ -11,6 +11,7 @@ from bitwright.errors import BitwrightError
 METHODS = ("linear", "slerp", "task-arithmetic", "ties", "dare")
 DEFAULT_DENSITIES = {"ties": 0.2, "dare": 0.5}
 MOST_MODELS = 256
+_LARGEST_WEIGHT = 1e30
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,22 @@ class Merge:
             # Normalizing would turn "half of this change", or "take it away", into "all of it".
             normalize = weights is None or method not in ("task-arithmetic", "dare")
         shares = (1.0,) * count if weights is None else _one_each("weight", weights, count)
+        if max(map(abs, shares)) > _LARGEST_WEIGHT:
+            raise BitwrightError(f"weights must be at most {_LARGEST_WEIGHT:g} in size")
         if method == "slerp" or (normalize and method != "ties"):
             if (whole := math.fsum(shares)) <= 1e-9 * max(map(abs, shares)):
                 raise BitwrightError("weights that are normalized must add up to more than 0")
             shares = tuple(share / whole for share in shares)
         return cls(method, shares, densities, normalize, scale, seed)
+
+    def averaging(self, count: int) -> "Merge":
+        """A mean of `count` inputs, base included. Unlike a sum of changes, it keeps signs."""
+        shares = [max(weight, 0) for weight in self.weights]
+        shares += [0] * (count - len(shares))
+        if not any(shares):
+            shares[-1] = 1
+        weights = tuple(share / sum(shares) for share in shares)
+        return Merge("linear", weights, (1.0,) * count, True, 1.0, 0)
 
 
 def _check_inputs(method: str, count: int, has_base: bool) -> None:

@@ -7,10 +7,16 @@ from functools import partial
 import numpy as np
 
 from bitwright.checkpoints.checkpoint import Checkpoint
+from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS
 from bitwright.checkpoints.opening import require_readable_weights
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, naming
 from bitwright.merging.methods import Merge
+from bitwright.merging.names import find_name
+from bitwright.tables import first_and_more
+
+_COMPUTED = (*DERIVED_BUFFERS, ".position_ids")
+_STATISTICS = ("running_mean", "running_var")
 
 
 def merged_checkpoint(merge: Merge, sources: Sequence[Checkpoint]) -> Checkpoint:
@@ -18,16 +24,14 @@ def merged_checkpoint(merge: Merge, sources: Sequence[Checkpoint]) -> Checkpoint
     first, labels = sources[0], [source.name for source in sources]
     for source in sources:
         require_readable_weights(source)
-        for has, lacks in (first, source), (source, first):
-            if missing := [name for name in has.tensors if name not in lacks.tensors]:
-                more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-                raise CheckpointError(
-                    f"{lacks.name} lacks {missing[0]}{more}, which {has.name} has"
-                )
-    tensors = {}
-    for name in first.tensors:
-        with naming(name):
-            tensors[name] = _merged_tensor(merge, [s.tensors[name] for s in sources], labels)
+        if any(".lora_A." in name for name in source.tensors):
+            raise CheckpointError(f"{source.name}: is an adapter; apply it to a model with --lora")
+    matched = [_matched(first, source) for source in sources]
+    tensors = dict(first.tensors)
+    for name in tensors:
+        if all(name in each for each in matched):
+            with naming(name):
+                tensors[name] = _merged_tensor(merge, [each[name] for each in matched], labels)
     paths = tuple(path for source in sources for path in source.paths)
     name = first.name if len(sources) == 1 else f"{merge.method} merge"
     return replace(first, name=name, tensors=tensors, paths=paths)
@@ -39,6 +43,22 @@ def common_dtype(stored: Iterable[object]) -> np.dtype:
     if len(types) == 1:
         return types.pop()
     return np.dtype(np.float64 if np.dtype(np.float64) in types else np.float32)
+
+
+def _matched(first: Checkpoint, other: Checkpoint) -> dict[str, Tensor]:
+    """The other's tensors by the first's names. Only a buffer that models compute may be absent."""
+    pairs = {name: name for name in first.tensors if name in other.tensors}
+    spare = other.tensors.keys() - pairs.keys()
+    for name in first.tensors:
+        if name not in pairs and (found := find_name(name, spare, first.config)):
+            pairs[name] = found
+            spare.remove(found)
+    for has, lacks, paired in (first, other, set(pairs)), (other, first, set(pairs.values())):
+        if missing := [n for n in has.tensors if n not in paired and not n.endswith(_COMPUTED)]:
+            raise CheckpointError(
+                f"{lacks.name} lacks {first_and_more(missing)}, which {has.name} has"
+            )
+    return {name: other.tensors[found] for name, found in pairs.items()}
 
 
 def _merged_tensor(merge: Merge, tensors: list[Tensor], labels: list[str]) -> Tensor:
@@ -53,6 +73,8 @@ def _merged_tensor(merge: Merge, tensors: list[Tensor], labels: list[str]) -> Te
         if first.name.endswith("num_batches_tracked") or _are_equal([t.values() for t in tensors]):
             return first
         raise CheckpointError("differs between the models, and only floating point can be merged")
+    if first.name.endswith(_STATISTICS):
+        merge = merge.averaging(len(tensors))
     dtype = common_dtype(tensor.stored for tensor in tensors)
     load = partial(_load, merge, tensors, labels, dtype)
     return first.computed(load, dtype)

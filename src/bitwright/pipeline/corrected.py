@@ -58,6 +58,7 @@ def correct(
             task_type="CAUSAL_LM" if "ForCausalLM" in str(original.config) else None,
         )
         nbytes = sum(file.stat().st_size for file in staged.iterdir())
+    rank = max(len(a) for _, a in factors.values())  # No layer has more than its shorter side.
     return CorrectionReport(path, rank, len(factors), nbytes, tokens, tuple(notes))
 
 
