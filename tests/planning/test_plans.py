@@ -8,7 +8,7 @@ import bitwright as bw
 from bitwright.planning.planner import Planner
 from tests.checkpoints.gguf.tiny import llama_logits, save_model, write_gguf
 from tests.peers import require_module
-from tests.toy_models import random, run_command, save_model
+from tests.toy_models import random, run_command
 from tests.toy_models import save_model as save_toy
 
 
@@ -177,7 +177,7 @@ def test_a_format_that_a_tensor_overflows_is_not_chosen(tmp_path):
 
 
 def test_experts_whose_rows_do_not_divide_into_blocks(tmp_path):
-    source = save_model(tmp_path / "m", {"experts.down_proj": random(3, 64, 260)})
+    source = save_toy(tmp_path / "m", {"experts.down_proj": random(3, 64, 260)})
     report = bw.compress(source, tmp_path / "out.safetensors", bits_per_weight=4.5)
     assert 4 < report.bits_per_weight <= 4.5
 

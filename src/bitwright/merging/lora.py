@@ -89,8 +89,9 @@ class _Adaptation:
         return replace(result, folder=None, carried_files=files | own)
 
     def _find(self, name: str) -> str:
-        if found := find_name(name, self.tensors.keys() | self.originals.keys(), self.config):
-            return found
+        for known in self.tensors, self.originals:
+            if found := find_name(name, known, self.config):
+                return found
         raise CheckpointError(f"{name} matches no tensor of {self.base.name}")
 
     def _tensor(self, name: str) -> Tensor:
