@@ -68,7 +68,7 @@ def test_requantizing_needs_the_flag(tmp_path, kind):
     packed = gguf.quantize(np.resize(WEIGHTS, (4, 256)), kind)
     source = write_gguf(tmp_path / "in.gguf", {"w.weight": (packed, kind)})
     output, decoded = tmp_path / "out.gguf", gguf.dequantize(packed, kind)
-    with pytest.raises(FormatError, match=r"w\.weight: is already q.*--allow-requantize"):
+    with pytest.raises(FormatError, match=r"w\.weight: is already .*--allow-requantize"):
         compress(source, output, "q5_0")
     compress(source, output, "q5_0", allow_requantize=True)
     np.testing.assert_allclose(read_gguf(output).tensors["w.weight"].values(), decoded, atol=0.3)
