@@ -14,21 +14,24 @@ from scipy.stats import gmean
 
 import bitwright as bw
 from asv_bench.peers.gguf_fidelity import PRESETS
-from tests.checkpoints.gguf.tiny import run
+from tests.checkpoints.gguf.tiny import log_through, run
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"]
 READING = ["-c", 512, "-t", bw.get_threads()]
 
 
 def kl_divergence(path, base):
-    done = run(
-        "llama-perplexity", "-m", path, *READING, "--kl-divergence-base", base, "--kl-divergence"
+    options = "-m", path, *READING, "--kl-divergence-base", base, "--kl-divergence"
+    log = log_through("Maximum KLD", "llama-perplexity", *options)
+    return float(re.search(r"Mean\s+KLD:\s+(-?[\d.]+)", log)[1])
+
+
+def prepare(model, folder, text, calibration, base_name="base"):
+    source, base, imatrix = (
+        folder / "f16.gguf",
+        folder / f"{base_name}.kld",
+        folder / "imatrix.gguf",
     )
-    return float(re.search(r"Mean\s+KLD:\s+([\d.]+)", done.stdout + done.stderr)[1])
-
-
-def prepare(model, folder, text, calibration):
-    source, base, imatrix = folder / "f16.gguf", folder / "base.kld", folder / "imatrix.gguf"
     if not source.exists():
         bw.compress(model, source, "f16")
     reading = ["-m", source, *READING, "--chunks"]

@@ -13,11 +13,11 @@ from asv_bench.peers.gguf_quality import kl_divergence, prepare
 from tests.checkpoints.gguf.tiny import run
 
 
-def main(model, presets, folder, imatrix_text, *texts):
+def main(model, presets, folder, imatrix_text, first_text, *texts):
     out, bases = Path(folder, "quantized.gguf"), {}
-    for text in map(Path, texts):
-        source, bases[text.stem], imatrix = prepare(
-            model, Path(folder, text.stem), text, imatrix_text
+    for text in map(Path, [first_text, *texts]):
+        source, bases[text.name], imatrix = prepare(
+            model, out.parent, text, imatrix_text, text.name
         )
 
     def report(label):
