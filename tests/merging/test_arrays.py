@@ -45,6 +45,12 @@ def test_ties_of_three_models_in_many_slabs(monkeypatch):
     assert_rounds(bw.merge(models, "ties", base=base), expected, ml_dtypes.bfloat16)
 
 
+def test_ties_of_many_models():
+    models, base = family((7, 301), count=19)
+    expected = reference.ties(models, base, [1] * 19, [0.2] * 19)
+    assert_rounds(bw.merge(models, "ties", base=base), expected, np.float32)
+
+
 def test_ties_keeps_an_exact_count_of_equal_changes_and_leaves_the_rest():
     zeros, ones = np.zeros(2000, np.float32), np.ones(2000, np.float32)
     merged = bw.merge([-ones, zeros], "ties", base=zeros, density=0.3)

@@ -26,6 +26,7 @@ from bitwright.kernels.simd import (
 from bitwright.threads import map_in_threads
 
 _Doubles = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=True)]
+_FEW_MODELS = 16  # A run of every model should fit in the L1 cache.
 
 
 class Term(NamedTuple):
@@ -33,7 +34,7 @@ class Term(NamedTuple):
 
     values: np.ndarray
     weight: float
-    #: Smaller magnitudes are left out, as are equal ones from position `ties_end` on.
+    #: An election leaves out smaller magnitudes, and equal ones from position `ties_end` on.
     threshold: float = 0.0
     ties_end: int = 0
     #: The chance of keeping each value, and the key that decides it.
@@ -61,8 +62,8 @@ def blend(
         view.flags.writeable = False  # A tuple's items must be of one type.
     settings = [np.array(column, np.float64) for column in (weights, thresholds, chances)]
     settings += [np.array(column, np.int64) for column in (ties_ends, keys, kinds)]
-    flags = base is not None, add_base, elect, average
-    loop = _blender(len(terms), out.itemsize == 8)
+    flags = base is not None, add_base, average
+    loop = _blender(len(terms), out.itemsize == 8, elect, min(chances) < 1)
     pieces = cut(out.shape, cost=2 * len(terms))
     arguments = inputs, *settings, *flags, scale, *raw(out)
     return all(map_in_threads(lambda piece: loop(piece.left, piece.right, *arguments), pieces))
@@ -79,9 +80,11 @@ def inner_products(first: np.ndarray, second: np.ndarray) -> list[float]:
 
 
 @kernel
-def _blender(models: int, is_double: bool) -> Callable[..., bool]:
+def _blender(models: int, is_double: bool, elect: bool, drops: bool) -> Callable[..., bool]:
     precision = np.float64 if is_double else np.float32
     matrices = types.UniTuple(types.Array(types.uint8, 3, "A", readonly=True), models + 1)
+    run = RUN if models <= _FEW_MODELS else 2 * LANES
+    room = models * run
 
     def blend_piece(
         left: int,
@@ -95,50 +98,42 @@ def _blender(models: int, is_double: bool) -> Callable[..., bool]:
         kinds: Indices,
         has_base: bool,
         add_base: bool,
-        elect: bool,
         average: bool,
         scale: float,
         out: RawMatrix,
         out_kind: int,
     ) -> bool:
-        base, values = scratch(precision, RUN), scratch(precision, RUN)
-        # Without an election, the first of these holds the whole sum.
-        up, down = scratch(precision, RUN), scratch(precision, RUN)
-        up_votes, down_votes = scratch(precision, RUN), scratch(precision, RUN)
+        base, values = scratch(precision, run), scratch(precision, room)
         zero, finite = splat(0, precision), True
-        for column in range(left, right, RUN):
-            count = min(RUN, right - column)
-            for index in range(0, count, LANES):
-                for sums in (base, up, down, up_votes, down_votes):
-                    store(sums + index, zero)
+        for index in range(0, run, LANES):
+            store(base + index, zero)
+        for column in range(left, right, run):
+            count = min(run, right - column)
             if has_base:
                 finite &= read(row_of(inputs[models], kinds[models], 0), column, count, base)
             for model in range(models):
-                finite &= read(row_of(inputs[model], kinds[model], 0), column, count, values)
-                weight, threshold, chance = weights[model], thresholds[model], chances[model]
-                ties_left, key = max(min(ties_ends[model] - column, RUN), 0), keys[model]
-                for index in range(0, count, LANES):
-                    change = load(values + index) - load(base + index)
-                    if threshold > 0:
-                        tied = (abs(change) == threshold) & (lane_numbers() < ties_left - index)
-                        change = where((abs(change) > threshold) | tied, change, 0)
-                    if chance < 1:
-                        change = where(_uniform(key, column + index) < chance, change, 0)
-                    change *= weight
-                    if elect:
-                        _vote(up + index, up_votes + index, change > 0, change, abs(weight))
-                        _vote(down + index, down_votes + index, change < 0, change, abs(weight))
-                    else:
-                        store(up + index, load(up + index) + change)
+                row = row_of(inputs[model], kinds[model], 0)
+                finite &= read(row, column, count, values + model * run)
             for index in range(0, count, LANES):
-                change = load(up + index)
+                origin, position = load(base + index), column + index
+                up = down = up_votes = down_votes = zero  # Without an election, `up` has it all.
+                for model in range(models):
+                    change, weight = load(values + (model * run + index)) - origin, weights[model]
+                    if drops:
+                        change = where(_uniform(keys[model], position) < chances[model], change, 0)
+                    if elect:
+                        ties_left = max(min(ties_ends[model] - position, LANES), 0)
+                        change = _trimmed(change, thresholds[model], ties_left) * weight
+                        up, up_votes = _vote(up, up_votes, change > 0, change, abs(weight))
+                        down, down_votes = _vote(down, down_votes, change < 0, change, abs(weight))
+                    else:
+                        up += change * weight
                 if elect:
-                    rises = change + load(down + index) >= 0
-                    change = where(rises, change, load(down + index))
+                    rises = up + down >= 0
+                    up, votes = where(rises, (up, up_votes), (down, down_votes))
                     if average:
-                        votes = where(rises, load(up_votes + index), load(down_votes + index))
-                        change /= where(votes > 0, votes, 1)
-                store(values + index, fma(change, scale, load(base + index) if add_base else zero))
+                        up /= where(votes > 0, votes, 1)
+                store(values + index, fma(up, scale, origin if add_base else zero))
             if is_double:
                 copy_bytes(row_of(out, out_kind, 0).start + 8 * column, values, 8 * count)
                 for index in range(count):
@@ -151,9 +146,14 @@ def _blender(models: int, is_double: bool) -> Callable[..., bool]:
 
 
 @inline
-def _vote(sums: Any, votes: Any, agrees: Vector, change: Vector, weight: Any) -> None:
-    store(sums, where(agrees, load(sums) + change, load(sums)))
-    store(votes, where(agrees, load(votes) + weight, load(votes)))
+def _trimmed(change: Vector, threshold: Any, ties_left: Any) -> Vector:
+    tied = (abs(change) == threshold) & (lane_numbers() < ties_left)
+    return where((abs(change) > threshold) | tied, change, 0)
+
+
+@inline
+def _vote(sums: Vector, votes: Vector, agrees: Vector, change: Vector, weight: Any) -> Any:
+    return where(agrees, (sums + change, votes + weight), (sums, votes))
 
 
 @inline
