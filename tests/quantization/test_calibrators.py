@@ -63,6 +63,21 @@ def test_percentiles_of_streams_near_the_capacity(count):
     assert ends(calibrator, "int8")[1] == np.percentile(np.abs(values), 60)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [np.positive, np.sort, np.round, np.sign, lambda x: x.clip(0), lambda x: -1 - np.abs(x)],
+)
+@pytest.mark.parametrize("batches", [1, 7])
+def test_batches_beyond_the_capacity_lose_none_of_the_tails(change, batches):
+    values = change(np.random.default_rng(0).standard_normal(20_001, np.float32))
+    calibrator = bw.PercentileCalibrator(99, capacity=203)
+    for batch in np.array_split(values, batches):
+        calibrator.update(batch)
+    assert calibrator.is_exact
+    assert ends(calibrator) == tuple(np.percentile(values, [1, 99]))
+    assert ends(calibrator, "int8")[1] == np.percentile(np.abs(values), 99)
+
+
 def test_past_its_capacity_the_percentile_is_close():
     calibrator = fed(bw.PercentileCalibrator(99, capacity=100), VALUES)
     assert not calibrator.is_exact

@@ -1,14 +1,15 @@
 """The calibrator that keeps a stream's most extreme values, and so knows its percentiles."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bitwright.errors import BitwrightError
 from bitwright.quantization.calibrators.histogram import HistogramCalibrator
 from bitwright.quantization.clipping import DEFAULT_PERCENTILE
-from bitwright.quantization.percentiles import interpolate, neighbouring_ranks
+from bitwright.quantization.inputs import as_floats
+from bitwright.quantization.percentiles import in_memory_order, interpolate, neighbouring_ranks
 
 _MOST_ARRAYS = 1024
 
@@ -32,12 +33,14 @@ class PercentileCalibrator(HistogramCalibrator):
         (rank, _), _ = neighbouring_ranks(self.count, [self.percentile])
         return min(self.count - rank + 1, self.count) <= self.capacity
 
-    def _take_in(self, matrix: np.ndarray) -> tuple[bool, float, float]:
-        finite, low, high = super()._take_in(matrix)
-        if finite:
-            for tail in self._tails:
-                tail.add(matrix)
-        return finite, low, high
+    def update(self, batch: Any) -> Self:
+        array = as_floats(batch)
+        super().update(array)
+        # For a large batch, the histogram tells beforehand which few values can matter.
+        histogram = self.histogram() if array.size > self.capacity else None
+        for tail in self._tails if array.size else ():
+            tail.add(in_memory_order(array), histogram)
+        return self
 
     def _merge(self, other: Self) -> None:
         if other.capacity != self.capacity:
@@ -68,14 +71,18 @@ class _Tail:
         self.sign, self._capacity, self._floor = sign, capacity, -math.inf
         self._kept, self._size = [np.empty(0, np.float32)], 0
 
-    def add(self, matrix: np.ndarray) -> None:
+    def add(
+        self, matrix: np.ndarray, histogram: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
+        """The `histogram` is of all values so far, these included."""
         from bitwright.kernels.pieces import cut
         from bitwright.kernels.selection import bracket
 
-        # Piece by piece, so that a large first batch is not copied whole before there is a floor.
-        for band in cut(matrix.shape):
+        # Else piece by piece, so that a large batch is not copied whole before there is a floor.
+        few_pass = histogram is not None and self._raise_floor(*histogram) <= 2 * self._capacity
+        for band in [matrix] if few_pass else [piece.of(matrix) for piece in cut(matrix.shape)]:
             low, high = sorted([self.sign * self._floor, self.sign * math.inf])
-            for piece in bracket(band.of(matrix), low, high):
+            for piece in bracket(band, low, high):
                 self._kept.append(self.sign * piece.between.astype(np.float32))
                 self._size += piece.between.size
             if self._size >= 2 * self._capacity or len(self._kept) > _MOST_ARRAYS:
@@ -86,10 +93,20 @@ class _Tail:
         self._compact()
         return np.sort(self._kept[0])[::-1]
 
+    def _raise_floor(self, counts: np.ndarray, edges: np.ndarray) -> int:
+        """To just under the bins that hold the `capacity` largest. Returns how many they hold."""
+        inward = np.s_[:: -self.sign]
+        beyond = counts[inward].cumsum()
+        last = np.searchsorted(beyond, self._capacity)
+        edge = np.float32(self.sign * edges[inward][last + 1])
+        with np.errstate(over="ignore"):
+            self._floor = max(self._floor, float(np.nextafter(edge, np.float32(-np.inf))))
+        return int(beyond[last])
+
     def _compact(self) -> None:
         values = np.concatenate(self._kept)
         if values.size >= self._capacity:
             values.partition(-self._capacity)
             values = values[-self._capacity :].copy()
-            self._floor = float(values[0])
+            self._floor = max(self._floor, float(values[0]))
         self._kept, self._size = [values], values.size
