@@ -111,7 +111,7 @@ class Format:
     def symmetric(self) -> bool:
         return self.offset is None
 
-    @property
+    @cached_property
     def plain_dtype(self) -> np.dtype | None:
         """The dtype of `f32`, `f16` and `bf16`, which have no scales; otherwise None."""
         return self.grid.dtype if isinstance(self.grid, Float) else None

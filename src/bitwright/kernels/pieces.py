@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _FEWEST_VALUES, _MOST_VALUES = 1 << 18, 1 << 22
 _PIECES = 16
 _CACHE_LINE = 64
-_TRANSPOSED_VALUES = 1 << 17  # A transposed copy should stay in the L2 cache.
+_TRANSPOSED_VALUES = 1 << 20  # Smaller copies lose more in waiting for the GIL than in the cache.
 
 
 class Piece(NamedTuple):
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
         return matrix[self.top : self.bottom, self.left : self.right]
 
 
-def cut(shape: tuple[int, ...], unit: int = RUN, cost: int = 1) -> list[Piece]:
+def cut(shape: tuple[int, ...], unit: int = RUN, cost: int = 1, row_unit: int = 1) -> list[Piece]:
     """Whole rows where they are short; otherwise rows cut at multiples of `unit` columns.
 
     `cost` says how much more work a value is than in the cheapest kernels.
@@ -41,7 +41,7 @@ def cut(shape: tuple[int, ...], unit: int = RUN, cost: int = 1) -> list[Piece]:
     if count * cost <= _FEWEST_VALUES:
         return [Piece(0, rows, 0, columns)] if count else []
     size = min(max(count // _PIECES, _FEWEST_VALUES // cost), _MOST_VALUES // cost)
-    height = _even_share(rows, size // columns, 1)
+    height = _even_share(rows, size // columns, row_unit)
     width = _even_share(columns, size, unit) if columns > 2 * size else columns
     return [
         Piece(top, min(top + height, rows), left, min(left + width, columns))
@@ -54,18 +54,20 @@ def map_pieces(
     work: Callable[[np.ndarray, Piece], Result], matrix: np.ndarray, unit: int = RUN, cost: int = 1
 ) -> list[Result]:
     """`work(values, piece)` over all of `matrix`. A column-major one is transposed bit by bit."""
-    pieces = cut(matrix.shape, unit, cost)
     if not is_column_major(matrix):
+        pieces = cut(matrix.shape, unit, cost)
         return map_in_threads(lambda piece: work(piece.of(matrix), piece), pieces)
 
     def in_bands(piece: Piece) -> list[Result]:
-        height = max(_TRANSPOSED_VALUES // (piece.right - piece.left) // LANES, 2) * LANES
+        most = _TRANSPOSED_VALUES // (piece.right - piece.left)
+        height = _even_share(piece.bottom - piece.top, most, 2 * LANES)
         bands = [
             piece._replace(top=top, bottom=min(top + height, piece.bottom))
             for top in range(piece.top, piece.bottom, height)
         ]
         return [work(contiguous_rows(band.of(matrix)), band) for band in bands]
 
+    pieces = cut(matrix.shape, unit, cost, LANES)
     return [result for results in map_in_threads(in_bands, pieces) for result in results]
 
 
@@ -89,9 +91,12 @@ def contiguous_rows(matrix: np.ndarray) -> np.ndarray:
         return matrix
     if not is_column_major(matrix) or matrix.dtype == np.float64:
         return np.ascontiguousarray(matrix)
-    copy = aligned_empty(matrix.shape, np.float32)
+    rows, columns = matrix.shape
+    # Long rows lie an odd number of cache lines apart, or a column would fill one cache set.
+    stride = columns if columns < RUN else (-(-columns // LANES) | 1) * LANES
+    copy = aligned_empty((rows, stride), np.float32)
     transposer()(*raw(matrix.T), copy)
-    return copy
+    return copy[:, :columns]
 
 
 def as_one_row(values: np.ndarray) -> np.ndarray:

@@ -108,7 +108,10 @@ def fold_rows(rows: list[Vector], combine: Callable[[Vector, Vector], Vector]) -
 
 @inline
 def transpose_square(source: Pointer, source_stride: Any, out: Pointer, out_stride: Any) -> None:
-    rows = [load(source + row * source_stride) for row in range(LANES)]
+    store_transposed([load(source + row * source_stride) for row in range(LANES)], out, out_stride)
+
+
+def store_transposed(rows: list[Vector], out: Pointer, out_stride: Any) -> None:
     for stride in (8, 4, 2, 1):
         for row in range(LANES):
             if not row & stride:
