@@ -40,8 +40,10 @@ from bitwright.kernels.search import Groups, search
 from bitwright.kernels.simd import (
     LANES,
     Pointer,
+    Vector,
     address,
     copy_bytes,
+    inline,
     load,
     prefetch,
     scratch,
@@ -155,18 +157,19 @@ def encoder(format: Format, fit: Fit) -> Callable[..., tuple[Any, ...]]:
                     if in_blocks or scales.size:
                         write_parameters(format, stored, packed, side, first, groups)
 
+                # A long group is read in one burst, so fetch the next during the arithmetic.
+                upcoming = row_of(piece, kind, row - top + 1)
                 if data.size:
                     out = target if in_place and codes_are_bytes(format) else codes
-                    # A long group is read in one burst, so fetch the next during the arithmetic.
-                    upcoming = row_of(piece, kind, row - top + 1)
-                    _encode_tile(format, levels, values, count, steps, offsets, out, upcoming, at)
+                    _round_tile(format, levels, values, count, steps, offsets, out, upcoming, at)
                     if not (in_place and codes_are_bytes(format)):
                         store(codes + count, splat(0, np.int32))  # a last byte's spare bits
                         pack_tile(format, codes, count, packed)
                     if not in_place:
                         copy_bytes(target, staging, nbytes)
                 if threshold >= 0:
-                    _round_tile(format, levels, values, count, steps, offsets, spare)
+                    _round_tile(format, levels, values, count, steps, offsets, spare, upcoming, at)
+                    store(spare + count, splat(0))
                     if error_scales.size:
                         _scale(values, address(error_scales) + column % columns, count)
                         _scale(spare, address(error_scales) + column % columns, count)
@@ -196,30 +199,6 @@ def _give_each_group_a_lane(format: Format, values: Pointer, out: Pointer) -> No
 
 
 @helper
-def _encode_tile(
-    format: Format,
-    levels: Levels | None,
-    values: Pointer,
-    count: int,
-    steps: Pointer,
-    offsets: Pointer,
-    codes: Pointer,
-    upcoming: Row,
-    at: int,
-) -> None:
-    divisors = scratch(np.float32, LANES)
-    store(divisors, divisor_of(load(steps)))
-    runs, length = tile_runs(format, count)
-    for lane in range(runs):
-        divisor, offset = splat(divisors[lane]), splat(offsets[lane])
-        for within in range(0, length, LANES):
-            index = lane * length + within
-            if has_long_groups(format):
-                prefetch(upcoming.start + (at + index) * upcoming.stride)
-            store(codes + index, encode(format, levels, load(values + index), divisor, offset))
-
-
-@helper
 def _round_tile(
     format: Format,
     levels: Levels | None,
@@ -228,14 +207,28 @@ def _round_tile(
     steps: Pointer,
     offsets: Pointer,
     out: Pointer,
+    upcoming: Row,
+    at: int,
 ) -> None:
+    """Into codes, if `out` holds bytes, and otherwise into the weights that those stand for."""
     divisors = scratch(np.float32, LANES)
     store(divisors, divisor_of(load(steps)))
     runs, length = tile_runs(format, count)
     for lane in range(runs):
-        divisor, step, offset = splat(divisors[lane]), splat(steps[lane]), splat(offsets[lane])
+        grid = splat(divisors[lane]), splat(steps[lane]), splat(offsets[lane])
         for within in range(0, length, LANES):
             index = lane * length + within
-            rounded = round_trip(format, levels, load(values + index), divisor, step, offset)
-            store(out + index, rounded)
-    store(out + count, splat(0))
+            if has_long_groups(format):
+                prefetch(upcoming.start + (at + index) * upcoming.stride)
+            _store_rounded(format, levels, out + index, load(values + index), grid)
+
+
+@inline
+def _store_rounded(
+    format: Format, levels: Levels | None, out: Pointer, weights: Vector, grid: tuple[Vector, ...]
+) -> None:
+    divisor, step, offset = grid
+    if out.dtype == np.uint8:
+        store(out, encode(format, levels, weights, divisor, offset))
+    else:
+        store(out, round_trip(format, levels, weights, divisor, step, offset))

@@ -152,11 +152,6 @@ def rint(vector: Vector) -> Vector:
     return call_intrinsic("rint", vector)
 
 
-@inline
-def sqrt(vector: Vector) -> Vector:
-    return call_intrinsic("sqrt", vector)
-
-
 def shuffle(first: Vector, second: Vector, lanes: Sequence[int]) -> Vector:
     """The given lanes of `first` followed by `second`."""
     order = as_vector(list(lanes), _INDEX, len(lanes))
