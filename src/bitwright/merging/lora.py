@@ -14,7 +14,6 @@ from bitwright.checkpoints.ties import is_token_embedding
 from bitwright.errors import CheckpointError, naming
 from bitwright.merging.adapter import Adapter, Layer, read_adapter
 from bitwright.merging.names import find_name
-from bitwright.merging.sources import common_dtype
 from bitwright.merging.updates import adapted, converted
 
 _HEAD = "lm_head.weight"
@@ -114,9 +113,8 @@ class _Adaptation:
             )
         if saved.shape != old.shape and self.config.get("vocab_size") == old.shape[0]:
             self.config["vocab_size"] = saved.shape[0]
-        dtype = common_dtype([old.stored])
-        new = replace(old, shape=saved.shape).computed(partial(converted, saved, dtype), dtype)
-        self.tensors[old.name] = new
+        load = partial(converted, saved, old.dtype)
+        self.tensors[old.name] = replace(old, shape=saved.shape).computed(load, old.dtype)
 
     def _adapt(self, module: str, layer: Layer) -> None:
         weight = self._tensor(f"{module}.weight")
@@ -150,5 +148,4 @@ def _has_a_row_per_token(tensor: Tensor) -> bool:
 
 
 def _with_layer(weight: Tensor, layer: Layer, transposed: bool) -> Tensor:
-    dtype = common_dtype([weight.stored])
-    return weight.computed(partial(adapted, weight, layer, transposed, dtype), dtype)
+    return weight.computed(partial(adapted, weight, layer, transposed), weight.dtype)

@@ -37,9 +37,9 @@ def merged_checkpoint(merge: Merge, sources: Sequence[Checkpoint]) -> Checkpoint
     return replace(first, name=name, tensors=tensors, paths=paths)
 
 
-def common_dtype(stored: Iterable[object]) -> np.dtype:
+def common_dtype(dtypes: Iterable[np.dtype]) -> np.dtype:
     """The inputs' type where they share one, and otherwise one that holds them all."""
-    types = {each if isinstance(each, np.dtype) else np.dtype(np.float32) for each in stored}
+    types = set(dtypes)
     if len(types) == 1:
         return types.pop()
     return np.dtype(np.float64 if np.dtype(np.float64) in types else np.float32)
@@ -75,7 +75,7 @@ def _merged_tensor(merge: Merge, tensors: list[Tensor], labels: list[str]) -> Te
         raise CheckpointError("differs between the models, and only floating point can be merged")
     if first.name.endswith(_STATISTICS):
         merge = merge.averaging(len(tensors))
-    dtype = common_dtype(tensor.stored for tensor in tensors)
+    dtype = common_dtype(tensor.dtype for tensor in tensors)
     load = partial(_load, merge, tensors, labels, dtype)
     return first.computed(load, dtype)
 

@@ -9,7 +9,7 @@ from bitwright.quantization.backend import kernels
 from bitwright.quantization.inputs import as_rows, first_unusable
 
 
-def adapted(weight: Tensor, layer: Layer, transposed: bool, dtype: np.dtype) -> np.ndarray:
+def adapted(weight: Tensor, layer: Layer, transposed: bool) -> np.ndarray:
     """With `transposed`, the weight is stored (in, out)."""
     from bitwright.kernels.low_rank import add_product
 
@@ -17,7 +17,7 @@ def adapted(weight: Tensor, layer: Layer, transposed: bool, dtype: np.dtype) -> 
     with np.errstate(over="ignore"):
         b = b * np.float32(layer.scale)
     left, right = (a.T, b.T) if transposed else (b, a)
-    values = weight.values()
+    values, dtype = weight.values(), weight.dtype
     out = np.empty((len(left), right.shape[1]), np.float32 if layer.magnitudes else dtype)
     if not add_product(values.reshape(out.shape), left, right, out):
         problem = first_unusable(values)
