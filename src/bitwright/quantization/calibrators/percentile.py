@@ -47,16 +47,17 @@ class PercentileCalibrator(HistogramCalibrator):
             raise BitwrightError(f"cannot merge capacity {other.capacity} into {self.capacity}")
         super()._merge(other)
         for ours, theirs in zip(self._tails, other._tails, strict=True):
-            ours.add(theirs.sign * theirs.outermost()[None])
+            ours.add(theirs.sign * theirs.largest(self.capacity)[None])
 
     def _percentiles(self, percents: list[float], magnitudes: bool) -> np.ndarray:
         if not self.is_exact:
             return super()._percentiles(percents, magnitudes)
-        highest, lowest = (tail.outermost() for tail in self._tails)
-        if magnitudes:  # Each value is positive in one tail at most.
-            highest = np.sort(np.concatenate([highest, lowest]).clip(0))[::-1]
         ranks, fractions = neighbouring_ranks(self.count, percents)
         from_top = [self.count - 1 - rank for rank in ranks]
+        needed = 1 + max(from_top if magnitudes else map(min, ranks, from_top))
+        highest, lowest = (np.sort(tail.largest(needed))[::-1] for tail in self._tails)
+        if magnitudes:  # Each value is positive in one tail at most.
+            highest = np.sort(np.concatenate([highest, lowest]).clip(0))[::-1]
         ranked = [
             highest[depth] if magnitudes or depth < rank else -lowest[rank]
             for rank, depth in zip(ranks, from_top, strict=True)
@@ -83,15 +84,17 @@ class _Tail:
         for band in [matrix] if few_pass else [piece.of(matrix) for piece in cut(matrix.shape)]:
             low, high = sorted([self.sign * self._floor, self.sign * math.inf])
             for piece in bracket(band, low, high):
-                self._kept.append(self.sign * piece.between.astype(np.float32))
+                self._kept.append(np.multiply(piece.between, self.sign, dtype=np.float32))
                 self._size += piece.between.size
             if self._size >= 2 * self._capacity or len(self._kept) > _MOST_ARRAYS:
                 self._compact()
 
-    def outermost(self) -> np.ndarray:
-        """In falling order."""
-        self._compact()
-        return np.sort(self._kept[0])[::-1]
+    def largest(self, count: int) -> np.ndarray:
+        """Up to `count` values, the least of them first if there are that many."""
+        values = np.concatenate(self._kept)
+        if values.size >= count:
+            values.partition(-count)
+        return values[-count:].copy()
 
     def _raise_floor(self, counts: np.ndarray, edges: np.ndarray) -> int:
         """To just under the bins that hold the `capacity` largest. Returns how many they hold."""
@@ -104,9 +107,7 @@ class _Tail:
         return int(beyond[last])
 
     def _compact(self) -> None:
-        values = np.concatenate(self._kept)
-        if values.size >= self._capacity:
-            values.partition(-self._capacity)
-            values = values[-self._capacity :].copy()
+        values = self.largest(self._capacity)
+        if values.size == self._capacity:
             self._floor = max(self._floor, float(values[0]))
         self._kept, self._size = [values], values.size
