@@ -8,6 +8,7 @@ llama-quantize on PATH, and 2 GB in the temporary folder.
 
 import compileall
 import inspect
+import json
 import math
 import shutil
 import subprocess
@@ -15,12 +16,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import gguf
 import numpy as np
 from ml_dtypes import bfloat16
+from safetensors import safe_open
 
 import bitwright as bw
 from asv_bench.peers import ggml
@@ -170,14 +173,15 @@ class Files:
         self.size, self._root, self.out = size, root / size, root / "out"
         self._config, self._dtype = MODELS[size]
 
-    @cached_property
+    @property
     def model(self):
         return self.variant(0)
 
-    @cached_property
+    @property
     def adapter(self):
-        write_lora(self._root / "adapter", self._config)
-        return self._root / "adapter"
+        if not (folder := self._root / "adapter").exists():
+            write_lora(folder, self._config)
+        return folder
 
     def variant(self, number):
         if not (folder := self._root / f"model{number}").exists():
@@ -248,8 +252,6 @@ def loading(files):
             np.asarray(tensor)
 
     def with_ggml(path):
-        import gguf
-
         for tensor in gguf.GGUFReader(path).tensors:
             if tensor.data.ndim == 2:
                 ggml.decode(tensor.data, tensor.tensor_type.name.lower())
@@ -258,17 +260,14 @@ def loading(files):
     return Job(partial(load, path), timing(with_ggml, path))
 
 
-def reading_headers(function, name, *options):
-    def list_shapes(model):
-        from safetensors import safe_open
-
+def reading_headers(function, command, *json_files):
+    def parse(model):
         with safe_open(model / "model.safetensors", "np") as file:
-            return [file.get_slice(name).get_shape() for name in file.offset_keys()]
+            shapes = [file.get_slice(name).get_shape() for name in file.offset_keys()]
+        return shapes, [json.loads((model / name).read_bytes()) for name in json_files]
 
     return lambda files: Job(
-        lambda: str(function(files.model)),
-        timing(list_shapes, files.model),
-        (name, files.model, *options),
+        lambda: str(function(files.model)), timing(parse, files.model), (command, files.model)
     )
 
 
@@ -358,7 +357,7 @@ def evaluated(files, text):
 
 
 READ, COPY, LLAMA = "Reading", "Reading and writing", "llama-quantize to Q4_K_M"
-HEADER, FORWARD = "safetensors' list of shapes", "transformers' forward pass"
+HEADER, FORWARD = "Parsing the header", "transformers' forward pass"
 ARRAY_ROWS = {
     "quantize `q4_0`": (encoding("q4_0"), READ),
     "quantize `q4_0`, column-major": (encoding("q4_0", order="F"), READ),
@@ -383,7 +382,10 @@ ARRAY_ROWS = {
 MODEL_ROWS = {
     "inspect": (reading_headers(bw.inspect, "inspect"), HEADER),
     "estimate": (reading_headers(bw.estimate_memory, "estimate"), HEADER),
-    "budget": (reading_headers(bw.check_budget, "budget"), HEADER),
+    "budget": (
+        reading_headers(bw.check_budget, "budget", "tokenizer.json"),
+        f"{HEADER} and tokenizer",
+    ),
     "analyze, twelve formats": (analyzing, LLAMA),
     "plan for a size": (planning, LLAMA),
     "write GGUF `q4_k_m`": (writing("q.gguf", "q4_k_m", None), LLAMA),
