@@ -172,11 +172,11 @@ def _student_t(values: np.ndarray) -> tuple[float, float, float, float]:
         df, location, scale = math.exp(point[0]), point[1], math.exp(point[2])
         z = (values - location) / scale
         squares = z * z
-        logs, pull = np.log1p(squares / df).mean(), (df + 1) / (df + squares)
-        pulled = (pull * squares).mean()
+        logs, pull = np.log1p(squares / df).sum() / z.size, (df + 1) / z.size / (df + squares)
+        pulled = (pull * squares).sum()
         cost = point[2] + point[0] / 2 + betaln(df / 2, 0.5) + (df + 1) / 2 * logs
         by_df = (1 + df * (digamma(df / 2) - digamma((df + 1) / 2) + logs) - pulled) / 2
-        return cost, [by_df, -(pull * z).mean() / scale, 1 - pulled]
+        return cost, [by_df, -(pull * z).sum() / scale, 1 - pulled]
 
     # The floor on the scale matters where most values are equal, as in a pruned tensor.
     bounds = [np.log(_DEGREES), (values[0], values[-1]), (-12, 3)]

@@ -115,7 +115,7 @@ def _analyze_model(
     rows: list[list[TensorResult | str]] = []
     distributions = {}
     work = partial(_analyze_tensor, formats, request, statistics)
-    with closing(workers.map(work, matrices)) as analyzed:
+    with closing(workers.map(work, matrices, size=lambda tensor: tensor.size)) as analyzed:
         for tensor in checkpoint.tensors.values():
             if tensor.role == "other":
                 kept = TensorResult(tensor.name, tensor.shape, tensor.type_name, tensor.nbytes)

@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import secrets
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Executor, Future
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.errors import BitwrightError, CheckpointError
+from bitwright.threads import map_tensors
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -26,7 +28,7 @@ _SAMPLED_PLACES, _SAMPLED_BYTES = 16, 1024
 
 
 class Workers:
-    """Without an executor, the work is done in this process as each result is asked for.
+    """Without an executor, the work is done in this process, on its threads.
 
     Only `submit`, `result` and `cancel` are used, so a Dask client serves as an executor.
     """
@@ -46,17 +48,21 @@ class Workers:
         work: Callable[[Job], Result],
         jobs: Iterable[Job],
         nbytes: Callable[[Job], int] = lambda _: 0,
+        size: Callable[[Job], int] = lambda _: sys.maxsize,
     ) -> Generator[Result, None, None]:
-        """`map(work, jobs)`, given the size of each result. Closing it cancels what is left."""
+        """`map(work, jobs)`, given each result's bytes and each job's weights.
+
+        Closing it cancels what is left.
+        """
         if self._executor is None:
-            yield from map(work, jobs)
+            yield from map_tensors(work, jobs, size)
             return
         waiting: deque[tuple[Future[Result], int]] = deque()
         try:
             for job in jobs:
                 while len(waiting) >= MOST_WAITING_TASKS or (
                     len(waiting) > 1
-                    and nbytes(job) + sum(size for _, size in waiting) > MOST_WAITING_BYTES
+                    and nbytes(job) + sum(each for _, each in waiting) > MOST_WAITING_BYTES
                 ):
                     yield _from_executor(waiting.popleft()[0].result)
                 task = _perform, self._run, self._files, _portable((work, job))

@@ -19,6 +19,7 @@ from bitwright.planning.options import Build, options_of, preset_choices
 from bitwright.planning.plans import KEEP, Plan
 from bitwright.planning.priors import guess_sensitivities
 from bitwright.sizes import size_text
+from bitwright.threads import map_tensors
 
 #: Guesses take bits from a preset's tensors only to predict at most this share of the loss.
 CLEAR_GAIN = 0.75
@@ -86,12 +87,16 @@ class Planner:
         tensors = list(self._chosen(self._least).values())
         sensitivities = guess_sensitivities(self._checkpoint, tensors) | dict(measured)
         counter, losses = WeightCounter(sum(t.source.size for t in tensors), progress), []
-        for planned, (name, row) in zip(tensors, self.options.items(), strict=True):
-            formats = [option.format for option in row]
+
+        def losses_of(planned: PlannedTensor) -> list[float]:
+            name = planned.source.name
+            formats = [option.format for option in self.options[name]]
             with naming(name):
-                losses.append(
-                    predicted_losses(planned, formats, sensitivities[name], self._is_gguf)
-                )
+                return predicted_losses(planned, formats, sensitivities[name], self._is_gguf)
+
+        found = map_tensors(losses_of, tensors, lambda planned: planned.source.size)
+        for planned, row in zip(tensors, found, strict=True):
+            losses.append(row)
             counter.advance(planned.source.size)
         # The solver needs finite numbers. This is worse than any choice without an overflow.
         ruinous = 1 + 2 * sum(max(filter(math.isfinite, row), default=0) for row in losses)
