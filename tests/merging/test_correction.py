@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
+from threadpoolctl import threadpool_info
 
 import bitwright as bw
 from bitwright.merging import correction
@@ -33,6 +34,31 @@ def test_the_factors_cancel_what_a_full_svd_would(shape, is_weighted):
     best = np.sum(np.linalg.svdvals(left @ error @ right)[:8] ** 2)
     assert before - after == pytest.approx(best, rel=0.005)
     np.testing.assert_allclose(np.linalg.norm(b, axis=0), np.linalg.norm(a, axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("true_rank", [1, 6, 30])
+def test_an_error_of_low_rank_is_cancelled_as_far_as_it_can_be(true_rank):
+    error = random(400, true_rank) @ random(true_rank, 300)
+    b, a = low_rank_factors(error, 8)
+    squares = np.linalg.svdvals(error.astype(np.float64)) ** 2
+    left = np.sum((error - b @ a) ** 2)
+    assert left == pytest.approx(squares[8:].sum(), rel=1e-3, abs=1e-9 * squares[0])
+
+
+def test_threads_change_neither_the_adapter_nor_those_of_blas(tmp_path):
+    tensors = toy_tensors(range(9)) | {"model.large.weight": random(1100, 1024)}
+    model, packed = save_model(tmp_path / "m", tensors), tmp_path / "q.safetensors"
+    bw.compress(model, packed, "int3-g32")
+    before, written = threadpool_info(), []
+    try:
+        for count in 1, 3:
+            bw.set_threads(count)
+            folder = bw.correct(model, packed, tmp_path / str(count), 4).path
+            written.append((folder / "adapter_model.safetensors").read_bytes())
+    finally:
+        bw.set_threads(None)
+    assert written[0] == written[1]
+    assert threadpool_info() == before
 
 
 def test_no_error_and_no_signal_give_an_adapter_that_can_still_train():

@@ -42,6 +42,12 @@ class Pair:
         link = self._link(name)
         return link.hf_name if link else name
 
+    def error(self, name: str) -> np.ndarray:
+        """What the copy of a layer lacks, as (out, in)."""
+        original, rounded = self.original.tensors[name], self.matrix(self.copies[name], name)
+        values = original.values().T if original.transposed else original.values()
+        return np.subtract(values, rounded, out=rounded, dtype=np.float32)
+
     def matrix(self, tensor: Tensor, name: str) -> np.ndarray:
         values = tensor.values().astype(np.float32, copy=False)
         return values.T if self.original.tensors[name].transposed else values

@@ -14,13 +14,14 @@ from bitwright.checkpoints.opening import Model, open_checkpoint
 from bitwright.checkpoints.side_files import with_folder
 from bitwright.errors import BitwrightError, naming
 from bitwright.merging.adapter import write_adapter
-from bitwright.merging.correction import low_rank_factors
+from bitwright.merging.correction import low_rank_factors, one_blas_thread
 from bitwright.merging.pairs import Pair
 from bitwright.models.recipe import DEFAULT_RECIPE
 from bitwright.paths import as_path
 from bitwright.pipeline.correction_report import CorrectionReport
 from bitwright.pipeline.importance import EstimatedImportance
 from bitwright.pipeline.with_model import asks_to_calibrate, ready_to_run
+from bitwright.threads import map_tensors
 
 if TYPE_CHECKING:
     from bitwright.models.two_streams import LayerGroup
@@ -65,13 +66,22 @@ def correct(
 def _from_weights(pair: Pair, rank: int, progress: Progress | None) -> Factors:
     counter, factors = WeightCounter(len(pair.layers), progress), {}
     estimates = EstimatedImportance(pair.original)
-    for name in pair.layers:
+
+    def weighted(name: str) -> PlannedTensor:
         tensor = pair.original.tensors[name]
+        planned = PlannedTensor(name, tensor, transposed=tensor.transposed)
         with naming(name):
-            error = pair.matrix(tensor, name) - pair.matrix(pair.copies[name], name)
-            importance = estimates.of(PlannedTensor(name, tensor, transposed=tensor.transposed))
-            factors[name] = low_rank_factors(error, rank, importance)
-        counter.advance(1)
+            return replace(planned, importance=estimates.of(planned))
+
+    def solve(layer: PlannedTensor) -> tuple[np.ndarray, np.ndarray]:
+        with naming(layer.name):
+            return low_rank_factors(pair.error(layer.name), rank, layer.importance)
+
+    with one_blas_thread():
+        solved = map_tensors(solve, map(weighted, pair.layers), lambda layer: layer.source.size)
+        for name, found in zip(pair.layers, solved, strict=True):
+            factors[name] = found
+            counter.advance(1)
     return factors
 
 
