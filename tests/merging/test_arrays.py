@@ -74,6 +74,27 @@ def test_any_layout_and_degenerate_shapes():
     assert bw.merge([np.empty((0, 3))] * 2, "slerp").shape == (0, 3)
 
 
+@pytest.mark.parametrize("method", ["linear", "task-arithmetic", "ties", "dare"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float64])
+@pytest.mark.parametrize("shape", [(611, 1001), (3, 4, 5)])
+def test_column_major_arrays_give_the_same_values(method, dtype, shape):
+    models, base = family(shape, dtype)
+    base = None if method == "linear" else base
+    expected = bw.merge(models, method, base=base)
+    turned = [*map(np.asfortranarray, models)]
+    for given in base, base if base is None else np.asfortranarray(base):
+        assert_identical(bw.merge(turned, method, base=given), expected)
+
+
+@pytest.mark.parametrize("method", ["slerp", "ties"])
+def test_a_column_major_array_is_at_fault_where_it_is_indexed(method):
+    models, base = family((20, 70), ml_dtypes.bfloat16)
+    models[1][3, 5] = np.nan
+    *models, base = map(np.asfortranarray, [*models, base])
+    with pytest.raises(bw.TensorError, match=r"array 1 has NaN at position \(3, 5\)"):
+        bw.merge(models, method, base=None if method == "slerp" else base)
+
+
 def test_slerp_is_linear_where_the_angle_is_undefined():
     one = random(50)
     for other in (one, -one, 0 * one):

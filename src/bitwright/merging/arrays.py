@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
 from bitwright.errors import TensorError
 from bitwright.kernels.blend import Term, blend, inner_products
-from bitwright.kernels.pieces import aligned_empty
-from bitwright.kernels.selection import select
+from bitwright.kernels.pieces import aligned_empty, cut, is_column_major
+from bitwright.kernels.run import convert
+from bitwright.kernels.selection import bracket, select
 from bitwright.merging.methods import Merge
 from bitwright.quantization.inputs import first_unusable
 
 _SLAB = 1 << 22
+_BY_POSITION = ("ties", "dare")
 _PARALLEL = 0.9995  # Past this cosine slerp is linear, as in mergekit.
 
 
@@ -26,14 +29,17 @@ def merge_arrays(
     name: str = "",
 ) -> np.ndarray:
     """The base, if there is one, is the last array. DARE draws by the seed and `name`."""
-    out = aligned_empty(arrays[0].shape, dtype)
-    rows = [array.reshape(1, -1) for array in arrays]
+    # Where a value's position decides nothing, column-major arrays are merged as they lie.
+    is_turned = merge.method not in _BY_POSITION and all(map(np.isfortran, arrays))
+    order: Literal["C", "F"] = "F" if is_turned else "C"
+    out = aligned_empty((arrays[0].size,), dtype).reshape(arrays[0].shape, order=order)
+    rows = [array.T.reshape(1, -1) if is_turned else _as_row(array) for array in arrays]
     base = rows.pop() if len(rows) > len(merge.weights) else None
     try:
         if not out.size or blend(
             _terms(merge, rows, base, dtype, name),
             base,
-            out.reshape(1, -1),
+            out.reshape(1, -1, order=order),
             elect=merge.method == "ties",
             average=merge.normalize,
             scale=merge.scale,
@@ -45,6 +51,13 @@ def merge_arrays(
         if problem := first_unusable(array, np.float64):
             raise TensorError(f"{label} has {problem}")
     raise TensorError(f"the merged values overflow {dtype}")
+
+
+def _as_row(array: np.ndarray) -> np.ndarray:
+    if array.ndim == 2 and array.itemsize <= 4 and is_column_major(array):
+        array, source = aligned_empty(array.shape, array.dtype), array
+        convert(source, array)  # Several times as fast as NumPy's copy.
+    return array.reshape(1, -1)
 
 
 def _terms(
@@ -109,8 +122,10 @@ def _trim(row: np.ndarray, base: np.ndarray, density: float, dtype: np.dtype) ->
     surplus = row.size - kept - below
     for start in reversed(slabs.starts if threshold and surplus else ()):
         slab = differences(start)
-        ties = np.flatnonzero((slab == threshold) | (slab == -threshold))
-        if len(ties) >= surplus:
-            return threshold, start + int(ties[-surplus])
-        surplus -= len(ties)
+        counted = zip(cut(slab.shape), bracket(slab, threshold, threshold, True), strict=True)
+        for piece, counts in reversed(list(counted)):
+            if (count := counts.up_to_low - counts.under_low) >= surplus:
+                ties = np.flatnonzero(np.abs(piece.of(slab)) == threshold)
+                return threshold, start + piece.left + int(ties[-surplus])
+            surplus -= count
     return threshold, row.size
