@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from bitwright.checkpoints.gguf import TensorMap, read_gguf
+from bitwright.checkpoints.gguf import TensorMap, conversion, read_gguf
+from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.checkpoints.side_files import read_config
 from bitwright.errors import CheckpointError, TensorError
 from bitwright.pipeline.compression import compress
@@ -193,3 +194,17 @@ def test_llama_cpp_runs_a_preset_as_we_decode_it(tmp_path, preset):
     found, expected = (llama_logits(path, "a text")[1] for path in (packed, decoded))
     # llama.cpp rounds activations to 8 bits before a packed matrix.
     assert np.abs(found - expected).max() < 0.2 * expected.std()
+
+
+def test_a_checkpoint_is_converted_again_only_if_its_side_files_change(llama, monkeypatch):
+    checkpoint, calls, original = open_checkpoint(llama), [], conversion.tokenizer_metadata
+    monkeypatch.setattr(
+        conversion, "tokenizer_metadata", lambda *a: calls.append(a) or original(*a)
+    )
+    metadata, tensors = conversion.convert(checkpoint)
+    expected = metadata.to_bytes(), list(tensors)
+    metadata["general.name"], tensors[:] = "changed", []
+    metadata, tensors = conversion.convert(checkpoint)
+    assert (metadata.to_bytes(), tensors, len(calls)) == (*expected, 1)
+    (llama / "chat_template.jinja").write_text("{{ messages }}")
+    assert conversion.convert(checkpoint)[0]["tokenizer.chat_template"] == "{{ messages }}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from gguf import GGUFType, Keys, size_label
@@ -20,17 +21,27 @@ from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT, is_quantizable
 from bitwright.checkpoints.gguf.rope import rope_of
 from bitwright.checkpoints.gguf.tensor_map import TensorLink, TensorMap
 from bitwright.checkpoints.gguf.tokenizer import tokenizer_metadata
+from bitwright.checkpoints.side_files import side_files
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError, TensorError
 from bitwright.quantization.inputs import first_unusable
 
+Conversion = tuple[Metadata, list[PlannedTensor]]
+# A plan lays out one checkpoint many times, and a tokenizer is slow to convert.
+_conversions: WeakKeyDictionary[Checkpoint, tuple[dict[str, bytes], Conversion]]
+_conversions = WeakKeyDictionary()
 
-def convert(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
+
+def convert(checkpoint: Checkpoint) -> Conversion:
     """Everything but the matrices' formats. No weights are read."""
     if checkpoint.kind == reader.KIND:
         return Metadata(checkpoint.metadata), [*map(_copied, checkpoint.tensors.values())]
     try:
-        return _from_hugging_face(checkpoint)
+        files, known = side_files(checkpoint), _conversions.get(checkpoint)
+        if known is None or known[0] != files:
+            known = _conversions[checkpoint] = files, _from_hugging_face(checkpoint)
+        metadata, tensors = known[1]
+        return Metadata(metadata), list(tensors)
     except Unconvertible as error:
         raise CheckpointError(
             f"{error}. Take the GGUF-to-GGUF route: make a float GGUF with llama.cpp's "
@@ -52,7 +63,7 @@ def conversion_notes(checkpoint: Checkpoint) -> tuple[str, ...]:
     )
 
 
-def _from_hugging_face(checkpoint: Checkpoint) -> tuple[Metadata, list[PlannedTensor]]:
+def _from_hugging_face(checkpoint: Checkpoint) -> Conversion:
     links = TensorMap(checkpoint.config)
     model = links.model
     model.require_runnable()

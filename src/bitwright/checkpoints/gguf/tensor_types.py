@@ -1,6 +1,7 @@
 """GGUF's tensor types, and what each is to us."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
@@ -27,6 +28,7 @@ def stored_as(kind: GGMLQuantizationType) -> Stored:
     return _STORED[kind]
 
 
+@lru_cache(maxsize=256, typed=True)
 def type_of(stored: Stored) -> GGMLQuantizationType:
     """The GGUF type of a dtype, a format or a type's name."""
     if isinstance(stored, np.dtype):
