@@ -8,7 +8,9 @@ import numpy as np
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import FormatError
-from bitwright.quantization import ErrorStats, QuantizedTensor, compare, measure, quantize_slabs
+from bitwright.quantization import ErrorStats, QuantizedTensor, compare, quantize_slabs
+from bitwright.quantization.backend import kernels
+from bitwright.quantization.inputs import as_rows, unusable_error
 
 Slabs = Iterable[tuple[Slab, ErrorStats]]
 #: Encodes `planned.weights()` in `planned.format`, with rows in the source's order.
@@ -50,8 +52,8 @@ def copied(planned: PlannedTensor) -> Slab:
     if source.is_quantized:
         return source.stored_parts()
     values = planned.weights()
-    if source.is_parameter:
-        measure(values, "f32")
+    if source.is_parameter and values.size and not kernels.value_range(as_rows(values))[0]:
+        raise unusable_error(values)
     return {"data": values}
 
 
