@@ -1,5 +1,7 @@
 """The command line: parsing and printing only. A command imports its work when it runs."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -56,6 +58,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Bad input ends in one line and status 1; a mistyped command, in status 2."""
+    # Collecting the libraries' objects at exit would take a fifth of a short run.
+    atexit.register(gc.freeze)
     # Leaving by an exception lets a partial output be removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

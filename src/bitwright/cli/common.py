@@ -48,13 +48,14 @@ def show(result: "Displayed", as_json: bool) -> None:
 @contextmanager
 def progress_bar(description: str, hidden: bool = False) -> Iterator["Progress | None"]:
     """On standard error, if that is a terminal. It appears with the first report of progress."""
-    import rich.progress
     from rich.console import Console
 
     console = Console(stderr=True)
     if hidden or not console.is_terminal:
         yield None
         return
+    import rich.progress
+
     bar = rich.progress.Progress(console=console, transient=True)
     task = bar.add_task(description)
 
