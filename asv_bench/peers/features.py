@@ -10,6 +10,7 @@ import compileall
 import inspect
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,7 @@ MODELS = {
     "thin": (llama_config(97, 256, 512, 3001), np.float16),
 }
 SEQUENCES, LENGTH = 16, 256
+BITWRIGHT = sys.executable, "-m", "bitwright"
 
 
 class Job(NamedTuple):
@@ -65,8 +67,8 @@ def timing(function, *arguments, **options):
     return partial(seconds, partial(function, *arguments, **options))
 
 
-def run(*command):
-    done = subprocess.run(command, capture_output=True, check=False)
+def run(*command, **variables):
+    done = subprocess.run(command, capture_output=True, env=os.environ | variables, check=False)
     if done.returncode and (done.stderr or not done.stdout):  # A missed budget exits with 1.
         raise SystemExit(done.stderr.decode()[-2000:])
 
@@ -161,7 +163,9 @@ def feedback(size):
 
 def benchmarking(size):
     if count := {"small": 1 << 10, "large": 3_000_000}.get(size):
-        draw = timing(np.random.default_rng(0).standard_normal, 4 * count, np.float32)
+        draw = timing(
+            np.random.default_rng(0).standard_normal, 4 * count, np.float32
+        )  # its four sets
         return Job(partial(bw.run_full_benchmark_suite, count), draw, ("bench", "-n", str(count)))
     return None
 
@@ -408,7 +412,7 @@ def time_job(job, clear):
         return None, None, None
     ours, as_command = seconds(job.call, clear), None
     if job.command:
-        as_command = once(partial(run, sys.executable, "-m", "bitwright", *job.command))
+        as_command = once(partial(run, *BITWRIGHT, *job.command))
         clear()
     return 1e3 * ours, as_command, ours / job.reference()
 
@@ -433,6 +437,9 @@ def main(words):
                     results = [time_job(job_for(each), models[0].clear) for each in inputs]
                     python, command, ratio = map(cell, zip(*results, strict=True))
                     print(f"| {name} | {python} | {command} | {against} | {ratio} |", flush=True)
+        if not words or "first" in words:
+            first = partial(run, *BITWRIGHT, "analyze", models[0].model, NUMBA_CACHE_DIR=folder)
+            print(f"\nThe first analyze, with no kernels compiled: {cell([once(first)])} s")
 
 
 if __name__ == "__main__":
