@@ -17,6 +17,8 @@ class Recipe:
     row_feedback: bool = True
     #: Whether the head is calibrated.
     head: bool = True
+    #: Passes of coordinate descent over the codes, after the sweep.
+    refinements: int = 3
     #: How many of the tokens also go through the backward pass.
     backward_tokens: int = 1 << 14
     damping: float = 0.03

@@ -89,6 +89,7 @@ class CalibratedEncoder:
                     group.curvature,
                     self._bands(name),
                     group.masks[name] if name in group.masks else pruned_mask(weights),
+                    self.calibration.recipe.refinements,
                 )
             solved[name] = quantized.dequantize()
             saved = {part: array.view(np.uint8) for part, array in quantized.parts.items()}

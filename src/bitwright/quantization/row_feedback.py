@@ -12,7 +12,7 @@ from bitwright.formats import Format
 from bitwright.quantization.error_feedback import Curvature, sweep
 from bitwright.quantization.tensor import QuantizedTensor
 
-_SLICES = 12
+_SLICES = 32
 _LEAST_ROWS = 16
 
 
@@ -22,12 +22,13 @@ def sweep_rows(
     curvature: Curvature,
     bands: Sequence[Curvature] = (),
     keep: np.ndarray | None = None,
+    refinements: int = 0,
 ) -> QuantizedTensor:
     """`sweep`, where `bands` are the diagonal blocks of G, which cover the rows in order."""
 
     def rounded(target: np.ndarray, rows: np.ndarray | slice) -> QuantizedTensor:
         kept = None if keep is None else keep[rows]
-        parts, _ = sweep(target, format, curvature, kept).encode(0, len(target))
+        parts, _ = sweep(target, format, curvature, kept, refinements).encode(0, len(target))
         return QuantizedTensor(format, target.shape, parts)
 
     layout = format.parts(matrix.shape)
