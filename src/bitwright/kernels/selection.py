@@ -34,10 +34,10 @@ from bitwright.threads import map_in_threads
 
 _SORTED_WHOLE = 1 << 14
 _LARGEST_SAMPLE = 1 << 22
-_MARGIN = 3.5  # Standard deviations of a sample rank: one bracket in 2,000 misses.
+_MARGIN = 2.6  # Standard deviations of a sample rank: one bracket in 100 misses.
 _ALWAYS_SORTED, _LONGEST_COPIED_GROUP = 256, 1 << 17
 _GROUPED_AT_ONCE = 1 << 17  # A thread's copy should stay in the L2 cache.
-_LANE_BITS = (1 << LANES) - 1
+_LANE_BITS, _LAST_LANE = (1 << LANES) - 1, 1 << LANES - 1
 _QUEUE_ROOM = RUN + 1
 
 
@@ -153,7 +153,7 @@ def _bracket_piece(
     matrix: np.ndarray, low: float, high: float, magnitudes: bool, piece: Piece
 ) -> Bracketed:
     values, precision = as_one_row(piece.of(matrix)), _precision(matrix)
-    room = np.empty(values.size, precision)  # Pages that stay untouched take no memory.
+    room = np.empty(values.size + 1, precision)  # Pages that stay untouched take no memory.
     finite, under_low, up_to_low, up_to_high, kept = _bracketer(precision)(
         *raw(values), magnitudes, low, high, room.view(np.uint8)
     )
@@ -172,7 +172,10 @@ def _sorted_sample(matrices: Iterable[np.ndarray], count: int, magnitudes: bool)
     for matrix in matrices:
         matrix = matrix.T if is_column_major(matrix) else matrix
         first, last = np.searchsorted(picks, [start, start + matrix.size])
-        drawn.append(matrix.flat[picks[first:last] - start].astype(_precision(matrix)))
+        places = picks[first:last] - start
+        # `take` overlaps its cache misses, but would first copy a matrix with gaps.
+        picked = matrix.take(places) if matrix.flags.c_contiguous else matrix.flat[places]
+        drawn.append(picked.astype(_precision(matrix)))
         start += matrix.size
     sample = np.concatenate(drawn)
     return np.sort(np.abs(sample) if magnitudes else sample)
@@ -247,6 +250,10 @@ def _bracketer(precision: type[np.floating]) -> Callable[..., tuple[bool, int, i
                     up_to_low = _tally(up_to_low, vector, low, False)
                     up_to_high = _tally(up_to_high, vector, high, False)
                     lanes = _lanes_between(vector, low, high)
+                    # Few vectors have a second lane to keep, so the first skips the queue.
+                    out[kept] = values[index + trailing_zeros(lanes | _LAST_LANE)]
+                    kept += lanes != 0
+                    lanes &= lanes - 1
                     queue[queued] = index << LANES | lanes
                     queued += lanes != 0
                 # A vector gives up one lane a turn and queues again: no branch to mispredict.
