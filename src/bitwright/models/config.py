@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from bitwright.counts import whole_number
 from bitwright.errors import BitwrightError
 
 SELF, C4 = "self", "c4"
@@ -38,10 +38,7 @@ class CalibrationConfig:
     def __post_init__(self) -> None:
         lowest = {"num_samples": 1, "sequence_length": 2, "batch_size": 1, "seed": 0}
         for name, least in lowest.items():
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise BitwrightError(f"{name} must be a whole number from {least}, not {value!r}")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         if not isinstance(self.normalize, bool):
             raise BitwrightError(f"normalize must be true or false, not {self.normalize!r}")
         if self.num_tokens > MOST_TOKENS:

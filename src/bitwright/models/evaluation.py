@@ -21,6 +21,7 @@ from bitwright.models.streamed import StreamedModel
 from bitwright.models.streams import advance, embedded
 from bitwright.models.tokens import sequences_of
 from bitwright.models.workspace import Workspace
+from bitwright.paths import as_path
 
 _TOKENS_IN_A_BATCH = 1024
 _LOGITS_AT_ONCE = 1 << 23
@@ -48,7 +49,7 @@ def evaluate(
         opened = [checkpoint, *map(open_checkpoint, others)]
         reference, *changed = (_runnable(each, checkpoint, device) for each in opened)
         length = min(sequence_length, reference.context or sequence_length)
-        ids = sequences_of(reference, Path(text).expanduser(), sequences, length, least=1)
+        ids = sequences_of(reference, as_path(text), sequences, length, least=1)
         batches = torch.from_numpy(ids).split(max(_TOKENS_IN_A_BATCH // length, 1))
         counter = WeightCounter(sum(len(m.blocks) for m in [reference, *changed]), progress)
         expected = _last_hidden(reference, batches, workspace, counter)

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 from bitwright.atomic import atomic_folder
 from bitwright.checkpoints.opening import Model, open_checkpoint
 from bitwright.errors import CheckpointError
+from bitwright.paths import as_path
 from bitwright.quantization import ActivationStats
 
 _SUFFIX = ".safetensors"
@@ -45,13 +45,13 @@ class LayerStats(Mapping[str, ActivationStats]):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new folder, a file for each layer."""
-        with atomic_folder(Path(folder)) as staged:
+        with atomic_folder(as_path(folder)) as staged:
             for name, stats in self.items():
                 stats.save(staged / (quote(name, safe="") + _SUFFIX))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], normalize: bool = True) -> "LayerStats":
-        paths = sorted(path for path in Path(folder).iterdir() if path.suffix == _SUFFIX)
+        paths = sorted(path for path in as_path(folder).iterdir() if path.suffix == _SUFFIX)
         if not paths:
             raise CheckpointError(f"{folder}: holds no activation statistics")
         return cls({unquote(path.stem): ActivationStats.load(path) for path in paths}, normalize)
@@ -68,4 +68,4 @@ class LayerStats(Mapping[str, ActivationStats]):
             if (link := links.by_hf_name(name))
         }
         tokens = max((stats.tokens for stats in self.values()), default=0)
-        write_imatrix(Path(path), Imatrix(squares, chunk_count=1, chunk_size=tokens))
+        write_imatrix(as_path(path), Imatrix(squares, chunk_count=1, chunk_size=tokens))

@@ -15,7 +15,7 @@ from torch import nn
 from bitwright.analysis.progress import Progress
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.tensor import Tensor
-from bitwright.errors import BitwrightError, CheckpointError, TensorError, naming
+from bitwright.errors import BitwrightError, CheckpointError, naming
 from bitwright.models.calibration import Calibration
 from bitwright.models.config import CalibrationConfig
 from bitwright.models.modules import is_linear, matrix_of
@@ -53,10 +53,6 @@ class Shrinker:
         self._dropped: list[int] = []
         #: For each tensor that loses channels: its MLP's last layer, and the axis of the channels.
         self._cuts: dict[str, tuple[str, int]] = {}
-        if packed := next((t for t in checkpoint.tensors.values() if t.is_quantized), None):
-            raise TensorError(
-                f"{packed.name}: is already {packed.type_name}; prune the float model"
-            )
         with naming(checkpoint.name):
             plan = self._plan_depth if method == "depth" else self._plan_width
             self.description = plan(pattern)

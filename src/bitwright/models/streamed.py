@@ -190,7 +190,7 @@ class StreamedModel:
 
     def _match_names(self) -> dict[tuple[nn.Module, str], str]:
         checkpoint, prefix = self.checkpoint, f"{self.network.base_model_prefix}."
-        known = {name: name for name in checkpoint.tensors} | dict(checkpoint.ties)
+        known = checkpoint.originals()
         names: dict[tuple[nn.Module, str], str] = {}
         for path, module in self.network.named_modules():
             for leaf, buffer in module.named_buffers(recurse=False):

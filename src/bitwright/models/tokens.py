@@ -14,6 +14,7 @@ from bitwright.models.config import C4, SELF, CalibrationConfig
 from bitwright.models.sampling import sample
 from bitwright.models.streamed import StreamedModel
 from bitwright.models.texts import c4_path, read_tokens, start_tokens, windows
+from bitwright.paths import as_path
 
 _USUAL_LENGTH = 512
 _LONGEST_FOR_LEARNED_POSITIONS = 1024
@@ -60,7 +61,7 @@ def sequences_of(model: StreamedModel, path: Path, count: int, length: int, leas
 def _chosen(model: StreamedModel, config: CalibrationConfig) -> np.ndarray:
     count, length = config.num_samples, config.sequence_length
     if isinstance(config.dataset, str):
-        path = c4_path() if config.dataset == C4 else Path(config.dataset).expanduser()
+        path = c4_path() if config.dataset == C4 else as_path(config.dataset)
         ids = sequences_of(model, path, _TEXT_READ_PER_TEXT_USED * count, length, least=count)
     else:
         with naming(config.source):

@@ -62,9 +62,6 @@ class Workspace:
             for key, array in arrays.items():
                 array[...] = saved[key]
 
-    def remove(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
-
     def scratch(self, nbytes: int) -> np.ndarray:
         """Bytes that last as long as the array does."""
         if nbytes <= LARGEST_IN_MEMORY:

@@ -29,11 +29,15 @@ def prunable(checkpoint: Checkpoint, exclude: Iterable[str], embeddings: bool) -
     roles = _LAYERS + _TABLES if embeddings else _LAYERS
     tensors = checkpoint.tensors.values()
     chosen = {t.name: t for t in tensors if t.role in roles and t.size and t.name not in excluded}
-    if packed := next((tensor for tensor in chosen.values() if tensor.is_quantized), None):
-        raise TensorError(f"{packed.name}: is already {packed.type_name}; prune the float model")
+    require_floats(chosen.values())
     if not chosen:
         raise BitwrightError(f"{checkpoint.name}: has no weights to prune")
     return chosen
+
+
+def require_floats(tensors: Iterable[Tensor]) -> None:
+    if packed := next((tensor for tensor in tensors if tensor.is_quantized), None):
+        raise TensorError(f"{packed.name}: is already {packed.type_name}; prune the float model")
 
 
 def as_matrix(tensor: Tensor, values: np.ndarray) -> np.ndarray:

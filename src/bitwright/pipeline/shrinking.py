@@ -5,6 +5,7 @@ from dataclasses import replace
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.models import require_extra
 from bitwright.pipeline.outputs import require_writable
+from bitwright.pipeline.pruned_weights import require_floats
 from bitwright.pipeline.pruning_job import PruningJob
 from bitwright.pipeline.pruning_report import PruningReport, pruning_report, sparsity_rows
 from bitwright.pipeline.without_data import encoder_without_data
@@ -13,6 +14,7 @@ from bitwright.pruning.patterns import Pattern
 
 
 def shrink(checkpoint: Checkpoint, job: PruningJob, pattern: Pattern, method: str) -> PruningReport:
+    require_floats(checkpoint.tensors.values())
     require_extra()
     from bitwright.models.shrinking import Shrinker
 

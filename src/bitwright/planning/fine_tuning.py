@@ -7,11 +7,12 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.gguf.architectures import DERIVED_BUFFERS
 from bitwright.checkpoints.opening import require_readable_weights
 from bitwright.checkpoints.tensor import Tensor
+from bitwright.counts import whole_number
 from bitwright.errors import BitwrightError, FormatError, naming
 from bitwright.formats import Format, as_format
 from bitwright.planning.dimensions import Dimensions
 from bitwright.planning.inference import Workload
-from bitwright.planning.memory import MemoryEstimate, whole_number
+from bitwright.planning.memory import MemoryEstimate
 
 #: The format of the frozen or trained weights, unless another is asked for.
 DEFAULT_FORMATS = {"full": "f32", "lora": "bf16", "qlora": "nf4-dq"}

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from bitwright.counts import whole_number
 from bitwright.errors import FormatError
 from bitwright.formats import Format, as_format
 from bitwright.planning.dimensions import Dimensions
-from bitwright.planning.memory import MemoryEstimate, whole_number
+from bitwright.planning.memory import MemoryEstimate
 
 CACHE_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 #: The context that is assumed, unless the model was trained on a shorter one.

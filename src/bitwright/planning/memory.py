@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 from bitwright.analysis.display import Displayed, Table
-from bitwright.errors import BitwrightError
+from bitwright.counts import whole_number
 from bitwright.sizes import parse_size, size_text
 
 _LABELS = {
@@ -97,11 +96,3 @@ class MemoryEstimate(Displayed):
         rows.append(row("total", self.total, "at least" if self.unknown else "estimated"))
         yield Table(("memory", "size", "bytes", "basis"), rows, "lrrl")
         yield from self.notes
-
-
-def whole_number(name: str, value: object, least: int = 0) -> int:
-    """As a Python int, which cannot overflow. A float such as 7e9 will do."""
-    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not is_whole or int(value) < least:  # type: ignore[call-overload]
-        raise BitwrightError(f"{name} must be a whole number of {least} or more, not {value!r}")
-    return int(value)  # type: ignore[call-overload]

@@ -14,6 +14,7 @@ import numpy as np
 from bitwright.errors import TensorError
 from bitwright.pruning.masks import choose
 from bitwright.pruning.patterns import Pattern
+from bitwright.quantization.error_feedback import damping_for_few_tokens
 from bitwright.quantization.inputs import first_unusable
 
 # Against a cost whose matrices have unit diagonals. Twice the rounds gain about 2%.
@@ -38,10 +39,8 @@ class Spectrum:
 
         if not np.isfinite(gram).all():
             raise TensorError(f"the Gram matrix has {first_unusable(gram)}")
-        notes, diagonal = [], gram.diagonal().astype(np.float64)
-        if 0 < tokens < len(gram):
-            damping += 1 - tokens / len(gram)
-            notes.append(f"extra damping: only {tokens} tokens for {len(gram)} inputs")
+        notes, diagonal = list[str](), gram.diagonal().astype(np.float64)
+        damping += damping_for_few_tokens(tokens, len(gram), notes)
         scales = np.sqrt((1 + damping) * diagonal + floor * diagonal.mean() + 1e-30)
         unit = gram / scales.astype(np.float32)[:, None] / scales.astype(np.float32)
         np.fill_diagonal(unit, 1)

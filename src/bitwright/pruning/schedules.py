@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from bitwright.counts import whole_number
 from bitwright.errors import BitwrightError
 from bitwright.pruning.patterns import checked_sparsity
 
@@ -67,10 +67,7 @@ class Schedule(ABC):
 
     def _check_steps(self, *names: str) -> None:
         for name in names:
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-                raise BitwrightError(f"{name} must be a whole number from 0, not {value!r}")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
 
     def _check_sparsities(self, *names: str) -> None:
         for name in names:

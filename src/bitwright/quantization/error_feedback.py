@@ -44,9 +44,8 @@ class Curvature:
         self._unit = float(diagonal.mean()) if diagonal.any() else 1.0
         if dead := np.count_nonzero(diagonal == 0):
             self.notes.append(f"plain rounding for {dead} of {self.size} inputs, with no signal")
-        if 0 < tokens < self.size and dead < self.size:
-            damping += 1 - tokens / self.size
-            self.notes.append(f"extra damping: only {tokens} tokens for {self.size} inputs")
+        if dead < self.size:
+            damping += damping_for_few_tokens(tokens, self.size, self.notes)
         if diagonal.any():
             # Not of the mean, which one massive input can raise to drown all the others.
             floor *= float(np.median(diagonal[diagonal > 0])) / self._unit
@@ -99,6 +98,14 @@ class Curvature:
         map_in_threads(reorder, range(0, size, _ROWS_AT_ONCE))
         out.flat[:: padded + 1] += np.pad(self._added, (0, padded - size), constant_values=1)
         return out
+
+
+def damping_for_few_tokens(tokens: int, inputs: int, notes: list[str]) -> float:
+    """Fewer tokens than inputs leave directions unseen, which must not pass for free."""
+    if not 0 < tokens < inputs:
+        return 0.0
+    notes.append(f"extra damping: only {tokens} tokens for {inputs} inputs")
+    return 1 - tokens / inputs
 
 
 def pruned_mask(matrix: np.ndarray) -> np.ndarray | None:
