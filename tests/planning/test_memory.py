@@ -79,6 +79,20 @@ def test_the_cache_is_llama_cpps(llama_gguf, context, cache):
     assert ours / MIB == pytest.approx(theirs, abs=0.0051)
 
 
+@pytest.mark.parametrize(
+    ("layers", "width", "tokens", "heap"), [(2, 256, 150_000, 161.1e6), (10, 1024, 1000, 193.3e6)]
+)
+def test_the_browser_estimate_is_near_heaps_measured_in_chromium(
+    tmp_path, layers, width, tokens, heap
+):
+    config = {"model_type": "llama", "num_hidden_layers": layers, "vocab_size": tokens}
+    config |= {"hidden_size": width, "intermediate_size": 2 * width, "tie_word_embeddings": False}
+    config |= {"num_attention_heads": width // 64, "num_key_value_heads": width // 256}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    estimate = bw.estimate_memory(tmp_path / "config.json", "q8_0", context=1024, browser=True)
+    assert estimate.total == pytest.approx(heap, rel=0.2)
+
+
 SIX = [2, 5, 8, 10, 12, 14]
 
 

@@ -14,9 +14,9 @@ USUAL_CONTEXT = 4096
 #: llama.cpp computes a prompt this many tokens at a time.
 STEP = 512
 _CELL_MULTIPLE = 256
-# Fitted to llama.cpp's resident memory, and to wllama's heap.
+# Fitted to llama.cpp's resident memory, and to wllama's heap, which grows by a fifth at a time.
 _PROGRAM_BYTES, _BYTES_PER_TOKEN = 28_000_000, 330
-_WASM_PROGRAM_BYTES, _WASM_BYTES_PER_TOKEN = 4_000_000, 200
+_WASM_PROGRAM_BYTES, _WASM_BYTES_PER_TOKEN = 68_000_000, 200
 SMALLEST_WASM_HEAP, LARGEST_WASM_HEAP = 128 << 20, 4 << 30
 
 
@@ -61,8 +61,6 @@ def inference_memory(
         activations += 4 * model.vocabulary * workload.batch
     runtime = _PROGRAM_BYTES + _BYTES_PER_TOKEN * model.vocabulary
     if browser:
-        # Room for a whole step's logits is reserved. Only natively does it cost nothing until used.
-        activations = max(activations, 4 * step * (model.vocabulary + 2 * model.width))
         runtime = _WASM_PROGRAM_BYTES + _WASM_BYTES_PER_TOKEN * model.vocabulary
         runtime = max(runtime, SMALLEST_WASM_HEAP - weights - cache - activations)
     return MemoryEstimate(weights, activations, kv_cache=cache, runtime=runtime)
