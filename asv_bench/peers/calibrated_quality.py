@@ -2,6 +2,7 @@
 
 python -m asv_bench.peers.calibrated_quality MODEL PRESET,... FOLDER IMATRIX_TEXT TEXT...
 
+A preset such as q4_0-rows leaves that part out of the recipe, to show what it is worth.
 FOLDER keeps the float file, base logits, imatrix and llama-quantize's figures between runs.
 """
 
@@ -26,14 +27,23 @@ from bitwright.pipeline import plan_output, write_output
 from bitwright.pipeline.calibrated import CalibratedEncoder
 from tests.checkpoints.gguf.tiny import run
 
+WITHOUT = {
+    "": {},
+    "streams": {"correction": 0.0},
+    "rows": {"row_feedback": False},
+    "tokens": {"weigh_tokens": False},
+    "descent": {"refinements": 0},
+    "head": {"head": False},
+}
+
 
 @contextmanager
-def calibrating(model, folder, request=True):
+def calibrating(model, folder):
     """Gives `write`, which does what `compress` does, but with one backward pass for all files."""
     streamed = StreamedModel(open_checkpoint(model))
-    config, _ = settle(streamed, request)
+    config, _ = settle(streamed, True)
 
-    def write(path, preset, recipe=DEFAULT_RECIPE):
+    def write(path, preset, recipe):
         container = plan_output(streamed.checkpoint, path, Request(preset, "mse", calibrated=True))
         with Workspace.temporary() as workspace:
             own = replace(shared, workspace=workspace, recipe=recipe)
@@ -68,16 +78,18 @@ def main(model, presets, folder, imatrix_text, *texts):
         }
 
     with calibrating(model, folder) as write:
-        for preset in presets.upper().split(","):
-            ours = measured(write(folder / f"calibrated-{preset}.gguf", preset))
-            print(preset, "calibrated", ours, flush=True)
+        for name in presets.split(","):
+            preset, _, part = name.partition("-")
+            preset, recipe = preset.upper(), replace(DEFAULT_RECIPE, **WITHOUT[part])
+            ours = measured(write(folder / f"calibrated-{name}.gguf", preset, recipe))
+            print(name, "calibrated", ours, flush=True)
             if not (saved := folder / f"{preset}.json").exists():
                 imatrix, out = folder / "imatrix.gguf", folder / "theirs.gguf"
                 made(imatrix, "llama-imatrix", *reading, 64, "-f", imatrix_text, "--no-ppl", "-o")
                 run("llama-quantize", "--imatrix", imatrix, source, out, preset)
                 saved.write_text(json.dumps(measured(out)))
             theirs = json.loads(saved.read_text())
-            ratios += [theirs[name] / ours[name] for name in bases]
+            ratios += [theirs[text] / ours[text] for text in bases]
             gains = " ".join(f"{ratio:.2f}x" for ratio in ratios[-len(bases) :])
             print(preset, "llama-quantize", theirs, gains, flush=True)
     print(f"geometric mean {gmean(ratios):.2f}x lower, least {min(ratios):.2f}x")
