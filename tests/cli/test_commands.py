@@ -86,3 +86,10 @@ def test_a_percentile_reaches_the_weights(capsys, tmp_path, monkeypatch, command
     result = json.loads(run_command(capsys, *command.split(), *options)[1])
     expected = bitwright.measure(weights, "q4_0", "percentile", percentile=90).mse
     assert result.get("results", [result])[0]["mse"] == pytest.approx(expected)
+
+
+def test_a_name_that_the_output_cannot_encode_is_spelled_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    model = save_model(tmp_path, {"层.weight": random(8, 64)})
+    output = subprocess.check_output([sys.executable, "-m", "bitwright", "inspect", model])
+    assert rb"\u5c42.weight" in output

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import Annotated
@@ -60,6 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Bad input ends in one line and status 1; a mistyped command, in status 2."""
     # Collecting the libraries' objects at exit would take a fifth of a short run.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows is not UTF-8.
     # Leaving by an exception lets a partial output be removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
