@@ -1,6 +1,6 @@
 """KL divergence and size after each way of pruning, beside SparseGPT as published and 4 bits.
 
-python -m asv_bench.peers.pruning_quality FOLDER TEXT... [--model ID] [--samples 16] [--only REGEX]
+python -m asv_bench.peers.pruning_quality FOLDER TEXT... [--model ID] [--samples 64] [--only REGEX]
 
 Outputs and scores stay in FOLDER, and are not made again.
 """
@@ -56,6 +56,10 @@ def published(model, output, sparsity, calibrate):
     bw.prune_model(replace(checkpoint, tensors=tensors), output, 0)  # Only stores it sparse.
 
 
+def stored_in(bits):
+    return {"format": f"int{bits}-g32-f16", "embedding_type": "bf16"}
+
+
 def rows(calibrate):
     prune, found = partial(bw.prune_model, calibrate=calibrate), {}
     for label, sparsity in ("50%", 0.5), ("2:4", "2:4"):
@@ -64,10 +68,11 @@ def rows(calibrate):
             found[f"{label} {method}"] = partial(prune, sparsity=sparsity, method=method)
     for method in "depth", "width":
         found[f"20% {method}"] = partial(prune, sparsity=0.2, method=method)
-    for bits in 3, 4, 8:
-        found[f"dense int{bits}"] = partial(
-            bw.compress, format=f"int{bits}-g32-f16", embedding_type="bf16"
-        )
+    # Half of 6 bits and a bit of mask take as much room as 4 bits.
+    found["50% admm int6"] = partial(prune, sparsity=0.5, **stored_in(6))
+    found["dense int4 calibrated"] = partial(bw.compress, calibrate=calibrate, **stored_in(4))
+    for bits in 4, 8:
+        found[f"dense int{bits}"] = partial(bw.compress, **stored_in(bits))
     return found
 
 
@@ -76,8 +81,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("texts", type=Path, nargs="*")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--samples", type=int, default=16, help="to calibrate on, of 512 tokens")
-    parser.add_argument("--sequences", type=int, default=4, help="to score, of 512 tokens")
+    parser.add_argument("--samples", type=int, default=64, help="to calibrate on, of 512 tokens")
+    parser.add_argument("--sequences", type=int, default=8, help="to score, of 512 tokens")
     parser.add_argument("--only", default="")
     parser.add_argument("--threads", type=int)
     options = parser.parse_intermixed_args()
