@@ -29,7 +29,7 @@ from tests.checkpoints.gguf.tiny import run
 
 WITHOUT = {
     "": {},
-    "streams": {"correction": 0.0},
+    "streams": {"two_streams": False},
     "rows": {"row_feedback": False},
     "tokens": {"weigh_tokens": False},
     "descent": {"refinements": 0},

@@ -108,12 +108,22 @@ def test_samples_follow_the_models_own_probabilities(request, monkeypatch, name)
     prompts[:, 0], prompts[0, 1:4] = 7, 9
     luck = np.random.default_rng(0).random(prompts.shape)
     with model.loaded(model.network.modules()):
-        ids = sampling._complete(model, prompts, luck, lambda _: None)
+        ids = sampling._complete(model, prompts, np.zeros(3, bool), luck, lambda _: None)
     assert np.array_equal(ids[prompts >= 0], prompts[prompts >= 0])
     whole = transformers.AutoModelForCausalLM.from_pretrained(folder)
     totals = whole(torch.tensor(ids)).logits.softmax(-1).cumsum(-1).detach().numpy()
     expected = (totals[:, :-1] < luck[:, 1:, None]).sum(-1)
     assert np.array_equal(ids[:, 4:], expected[:, 3:])
+
+
+def test_a_chat_model_ends_turns_only_in_chats(model):
+    def special_tokens_by_row():
+        ids = ids_of(model, "self", count=40, length=256)[:, 1:]
+        return np.isin(ids, [0, 1, 2]).sum(axis=1).reshape(8, 5).sum(axis=0)
+
+    assert special_tokens_by_row()[[0, 1, 3, 4]].sum() > 0
+    model.tokenizer.chat_template = "{% for m in messages %}[{{m.role}}]{{m.content}}.{% endfor %}"
+    assert np.flatnonzero(special_tokens_by_row()).tolist() == [2]
 
 
 def test_samples_are_cached_and_need_memory_only_once(model, sample_cache, monkeypatch):

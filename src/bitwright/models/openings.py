@@ -1,9 +1,33 @@
-"""Beginnings for a model's own samples. Left alone, a model writes little but English prose."""
+"""Beginnings for a model's own samples. Left alone, a model keeps to a few kinds of text."""
 
 from contextlib import suppress
 from typing import Any
 
 from jinja2 import TemplateError
+
+#: Writing that is dense with names, dates and figures.
+PROSE = (
+    "In the spring of 1643, after the town had fallen, the army marched north under",
+    "She was born in 1921, the second daughter of a railway engineer, and studied at",
+    "LONDON — Shares fell sharply on Tuesday after the company said that",
+    "The album was recorded between March and July 1994, and produced by",
+    "The species was first described in 1858 from specimens collected near",
+    "He made his league debut on 12 August 2006, replacing",
+    "The river rises in the hills east of the village and flows for 46 km (29 mi) through",
+    "It was nearly dark when the captain came ashore, and old Mrs.",
+    "The film opened to mixed reviews. Writing in",
+    "Methods. We enrolled 412 patients at nine hospitals between",
+    "Laid down in 1909 and commissioned three years later, the ship served with",
+    "The court held, by five votes to four, that section 12(b) of the",
+    "Little is known of the poet's early life. According to a chronicle written under",
+    "Officials said on Friday that the storm, which made landfall near",
+    "The church, built in the 13th century and restored in 1872 by",
+    "ok so I finally got round to trying this last weekend and honestly",
+    "The party won 31 of the 87 seats at the general election of",
+    "The series follows a group of soldiers who, in the final episode,",
+    "For most of the nineteenth century, scholars took it for granted that",
+    "Interviewer: You left the band in 1983. What happened?\n",
+)
 
 LANGUAGES = (
     "Als wir am nächsten Morgen aufwachten, war die ganze Stadt still, und niemand wusste, warum",
@@ -57,11 +81,10 @@ REQUESTS = (
 def opening(number: int, tokenizer: Any) -> tuple[str, bool]:
     """A sample's first words, and whether they are a chat, which nothing may come before.
 
-    Of every five samples two are free, one is code, one a chat or free, and one not in English.
+    Of every five samples one is prose, one code, one a chat or free, one not in English, one free.
     """
     turn, kind = divmod(number, 5)
-    if kind % 2:
-        texts = CODE if kind == 1 else LANGUAGES
+    if texts := {0: PROSE, 1: CODE, 3: LANGUAGES}.get(kind):
         return "\n" + texts[turn % len(texts)], False
     if kind == 2 and tokenizer.chat_template:
         chat = [{"role": "user", "content": REQUESTS[turn % len(REQUESTS)]}]

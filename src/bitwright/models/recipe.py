@@ -6,11 +6,16 @@ import numpy as np
 
 from bitwright.quantization.error_feedback import Curvature
 
+# How much of the way a layer goes to undo the drift of its inputs.
+_INPUT_SHARE = 0.7
+# Times inputs per token. Little of the stream's drift can be foretold, and a full fit learns noise.
+_STREAM_DAMPING = 20
+
 
 @dataclass(frozen=True)
 class Recipe:
-    #: How much of the way to the float model's outputs each layer aims. 0 gives plain GPTQ.
-    correction: float = 0.7
+    #: Whether layers aim at the float model's outputs. If not, this is plain GPTQ.
+    two_streams: bool = True
     #: Whether tokens count by their effect on the predictions, and not by their size.
     weigh_tokens: bool = True
     #: Whether a row's error is made up for by other rows.
@@ -27,6 +32,15 @@ class Recipe:
 
     def curvature(self, gram: np.ndarray, tokens: int) -> Curvature:
         return Curvature(gram, tokens, self.damping, self.floor)
+
+    def step(self, pull: np.ndarray, inputs: Curvature, of_stream: bool) -> np.ndarray:
+        """The linear map from a layer's inputs that best cancels a drift D, given `pull` = DᵀX."""
+        if not self.two_streams:
+            return np.zeros_like(pull)
+        if not of_stream:
+            return _INPUT_SHARE * inputs.solve(pull)
+        damping = self.damping + _STREAM_DAMPING * inputs.size / inputs.tokens
+        return Curvature(inputs.gram, inputs.tokens, damping, self.floor).solve(pull)
 
 
 DEFAULT_RECIPE = Recipe()

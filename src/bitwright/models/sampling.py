@@ -21,7 +21,7 @@ from bitwright.models.streamed import StreamedModel
 from bitwright.models.texts import start_tokens
 from bitwright.sizes import size_text
 
-_VERSION = 1
+_VERSION = 2
 _MOST_SEQUENCES = 128
 _LEAST_CACHE_BYTES = 3 << 30
 
@@ -31,7 +31,7 @@ def sample(
 ) -> np.ndarray:
     """Seeded, and cached on disk a batch at a time. The whole model must fit in memory."""
     shape = config.num_samples, config.sequence_length
-    ids = _prompts(model, *shape, config.seed)
+    ids, are_chats = _prompts(model, *shape, config.seed)
     luck = np.random.default_rng([config.seed, 1]).random(shape)
     weights, per_sequence = _memory_needs(model, config.sequence_length)
     most = np.clip(max(_LEAST_CACHE_BYTES, weights // 2) // per_sequence, 1, _MOST_SEQUENCES)
@@ -44,7 +44,7 @@ def sample(
             continue
         _require_memory(model, weights + len(rows) * per_sequence)
         with model.loaded(model.network.modules()):
-            ids[rows] = _complete(model, ids[rows], luck[rows], on_tokens)
+            ids[rows] = _complete(model, ids[rows], are_chats[rows], luck[rows], on_tokens)
         # A home that cannot be written costs only time.
         with suppress(OSError), atomic_file(path) as staged, staged.open("wb") as file:
             np.save(file, ids[rows].astype(np.int32))
@@ -58,25 +58,31 @@ def draw(chances: Tensor, luck: np.ndarray) -> Tensor:
     return torch.searchsorted(totals, thresholds[:, None])[:, 0].clamp(max=totals.shape[1] - 1)
 
 
-def _prompts(model: StreamedModel, count: int, length: int, seed: int) -> np.ndarray:
-    """Token ids, with -1 wherever the model is to choose."""
+def _prompts(
+    model: StreamedModel, count: int, length: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Token ids, with -1 wherever the model is to choose; and which rows are chats."""
     tokenizer, random = model.tokenizer, np.random.default_rng(seed)
     known = np.arange(min(len(tokenizer), model.vocabulary_size))
     firsts = random.choice(np.setdiff1d(known, tokenizer.all_special_ids), count)
     start = start_tokens(tokenizer)
-    ids = np.full((count, length), -1)
+    ids, are_chats = np.full((count, length), -1), np.zeros(count, bool)
     for number, row in enumerate(ids):
-        text, is_chat = opening(number, tokenizer)
+        text, are_chats[number] = opening(number, tokenizer)
         prompt = tokenizer.encode(text, add_special_tokens=False)
-        if not is_chat:
+        if not are_chats[number]:
             prompt = [*start, firsts[number], *prompt]
         prompt = [token for token in prompt if token < len(known)][: max(length // 2, 1)]
         row[: len(prompt)] = prompt
-    return ids
+    return ids, are_chats
 
 
 def _complete(
-    model: StreamedModel, prompts: np.ndarray, luck: np.ndarray, on_tokens: Callable[[int], None]
+    model: StreamedModel,
+    prompts: np.ndarray,
+    are_chats: np.ndarray,
+    luck: np.ndarray,
+    on_tokens: Callable[[int], None],
 ) -> np.ndarray:
     ids = torch.tensor(prompts, device=model.device)
     count, length = ids.shape
@@ -84,13 +90,23 @@ def _complete(
     cache.layers = [
         _ReservedLayer(length) if type(layer) is DynamicLayer else layer for layer in cache.layers
     ]
+    barred = _barred(model, are_chats)
     on_tokens(count)
     for at in range(1, length):
         logits = model.network(ids[:, at - 1 : at], cache=cache, use_cache=True).logits[:, -1]
+        logits[barred] = -torch.inf
         chosen = draw(logits.softmax(-1, dtype=torch.float32), luck[:, at])
         ids[:, at] = torch.where(ids[:, at] < 0, chosen, ids[:, at])
         on_tokens(count)
     return ids.cpu().numpy()
+
+
+def _barred(model: StreamedModel, are_chats: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Rows and tokens. Given the chance, a chat model ends any document, and starts to chat."""
+    tokenizer = model.tokenizer
+    added = tokenizer.added_tokens_decoder.items() if tokenizer.chat_template else ()
+    special = [at for at, token in added if token.special and at < model.vocabulary_size]
+    return torch.from_numpy(~are_chats).nonzero(), torch.tensor(special, dtype=torch.long)
 
 
 class _ReservedLayer(DynamicLayer):

@@ -170,7 +170,7 @@ class TwoStreams:
     ) -> LayerGroup:
         tokens = sum(hidden.shape[:2].numel() for hidden in self._float)
         curvature = self.recipe.curvature(gram, tokens)
-        step = self.recipe.correction * curvature.solve(pull)
+        step = self.recipe.step(pull, curvature, stage.adds_to_stream)
         weights = {self.model.name_of(layer): self.model.weights_of(layer) for layer in layers}
         targets = {n: w + (step if stage.adds_to_stream else w @ step) for n, w in weights.items()}
         return LayerGroup(weights, targets, gram, curvature)

@@ -31,7 +31,7 @@ from bitwright.pruning.masks import choose
 from bitwright.pruning.sparsegpt import curvature_for, sparsegpt
 
 #: Wanda as published sees only the pruned model's inputs, and weighs all tokens alike.
-_UNCORRECTED = Recipe(correction=0, weigh_tokens=False, backward_tokens=0)
+_UNCORRECTED = Recipe(two_streams=False, weigh_tokens=False, backward_tokens=0)
 _ROW_DAMPING = 0.5
 
 

@@ -35,7 +35,7 @@ class Curvature:
     ) -> None:
         from scipy.linalg.lapack import spotrf
 
-        self._gram, self.size, self.notes = gram, len(gram), list[str]()
+        self.gram, self.tokens, self.size, self.notes = gram, tokens, len(gram), list[str]()
         diagonal = gram.diagonal().astype(np.float64)
         # The sweep runs from the end, so the most active inputs are rounded first.
         whole = self.size - self.size % together
@@ -92,7 +92,7 @@ class Curvature:
         out = np.zeros((padded, padded), np.float32)
 
         def reorder(top: int) -> None:
-            rows = self._gram[self.order[top : top + _ROWS_AT_ONCE]].take(self.order, axis=1)
+            rows = self.gram[self.order[top : top + _ROWS_AT_ONCE]].take(self.order, axis=1)
             np.divide(rows, self._unit, out=out[top : top + len(rows), :size], casting="same_kind")
 
         map_in_threads(reorder, range(0, size, _ROWS_AT_ONCE))
