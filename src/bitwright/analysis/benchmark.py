@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from bitwright.errors import BitwrightError, naming
 from bitwright.formats import Format, as_format
 from bitwright.quantization import compare, quantize
 from bitwright.quantization.inputs import as_floats
-
-if TYPE_CHECKING:
-    pass
 
 LARGEST_SUITE = 1 << 28
 _CHANNELS = 16
