@@ -93,6 +93,14 @@ def test_statistics_serve_any_network(model, tmp_path):
         bw.prune_model(model, out, stats={"layers.1.down_proj": stats})
 
 
+def test_rounding_with_statistics_keeps_even_a_few_zeros(model, tmp_path):
+    stats = bw.ActivationStats.from_activations(reference.correlated_inputs(300, 64))
+    out, name = tmp_path / "out.safetensors", "model.layers.1.up_proj.weight"
+    bw.prune_model(model, out, 0.04, "wanda", scope="tensor", stats={name: stats}, format="q8_0")
+    mask = bw.prune(TENSORS[name], 0.04, "wanda", scope="tensor", stats=stats).mask
+    assert not np.asarray(bw.load(out)[name])[~mask].any()
+
+
 def test_the_command_selects_tensors_and_reports_json(model, tmp_path, capsys):
     options = "--sparsity", "75%", "--exclude", "layers.1", "--embeddings"
     status, out, _ = run_command(capsys, "prune", model, "-o", tmp_path / "a", *options, "--json")

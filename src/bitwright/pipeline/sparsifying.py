@@ -49,7 +49,7 @@ def sparsify(
         )
         (encoder, config, notes), progress = stack.enter_context(solving), None
     elif weights.stats:
-        encoder = StatsEncoder(weights.stats, container.tensors)
+        encoder = StatsEncoder(weights.stats, container.tensors, keep_zeros=True)
     else:
         encoder = stack.enter_context(
             encoder_without_data(checkpoint, container.tensors, True, None)

@@ -17,8 +17,13 @@ class StatsEncoder:
     """gptq where statistics have a Gram matrix, and a weighted search where they do not."""
 
     def __init__(
-        self, stats: Mapping[str, ActivationStats], tensors: Sequence[PlannedTensor]
+        self,
+        stats: Mapping[str, ActivationStats],
+        tensors: Sequence[PlannedTensor],
+        keep_zeros: bool = False,
     ) -> None:
+        """Without `keep_zeros`, zeros stay only in a matrix that has enough to look pruned."""
+        self._keep_zeros = keep_zeros
         self._stats = by_source_name(stats, [planned.source.name for planned in tensors])
         self._outcomes: dict[str, Outcome] = {}
 
@@ -35,7 +40,8 @@ class StatsEncoder:
             return ready_slabs(planned, quantized)
         weights = np.asarray(planned.weights(), np.float32).reshape(shape)
         curvature = Curvature(stats.gram, stats.tokens)
-        matrix = sweep_rows(weights, format, curvature, keep=pruned_mask(weights))
+        keep = weights != 0 if self._keep_zeros else pruned_mask(weights)
+        matrix = sweep_rows(weights, format, curvature, keep=keep)
         error = output_error(weights, matrix.dequantize(), stats.gram)
         self._outcomes[planned.name] = Outcome(error, tuple(curvature.notes))
         return ready_slabs(planned, QuantizedTensor(format, planned.shape, matrix.parts))
