@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba.core import types
 
-from bitwright.kernels.compiler import Indices, kernel
+from bitwright.kernels.compiler import Doubles, Indices, kernel
 from bitwright.kernels.floats import RUN, RawMatrix, raw, read, row_of, write
 from bitwright.kernels.pieces import Piece, cut
 from bitwright.kernels.simd import (
@@ -25,7 +25,6 @@ from bitwright.kernels.simd import (
 )
 from bitwright.threads import map_in_threads
 
-_Doubles = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=True)]
 _FEW_MODELS = 16  # A run of every model should fit in the L1 cache.
 
 
@@ -90,9 +89,9 @@ def _blender(models: int, is_double: bool, elect: bool, drops: bool) -> Callable
         left: int,
         right: int,
         inputs: Annotated[Any, matrices],
-        weights: _Doubles,
-        thresholds: _Doubles,
-        chances: _Doubles,
+        weights: Doubles,
+        thresholds: Doubles,
+        chances: Doubles,
         ties_ends: Indices,
         keys: Indices,
         kinds: Indices,

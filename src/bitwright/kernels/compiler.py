@@ -30,6 +30,7 @@ Variant = ParamSpec("Variant")
 # Kernels declare their arguments with these. Read-only inputs also accept writable arrays.
 Bytes = Annotated[np.ndarray, types.Array(types.uint8, 1, "C", readonly=True)]
 Floats = Annotated[np.ndarray, types.Array(types.float32, 1, "C", readonly=True)]
+Doubles = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=True)]
 FloatMatrix = Annotated[np.ndarray, types.Array(types.float32, 2, "C", readonly=True)]
 Indices = Annotated[np.ndarray, types.Array(types.int64, 1, "C", readonly=True)]
 OutBytes = Annotated[np.ndarray, types.uint8[::1]]

@@ -5,13 +5,12 @@ Each function returns the mask, True where a weight stays, or None if a weight i
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from numba.core import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from bitwright.kernels.compiler import Indices, OutBytes, helper, kernel
+from bitwright.kernels.compiler import Doubles, Indices, OutBytes, helper, kernel
 from bitwright.kernels.floats import RUN, RawMatrix, raw, read, row_of
 from bitwright.kernels.pieces import Piece, aligned_empty, cut
 from bitwright.kernels.simd import (
@@ -36,7 +35,6 @@ from bitwright.kernels.simd import (
 from bitwright.threads import map_in_threads
 
 Rule = Literal["threshold", "rows", "groups"]
-_Doubles = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=True)]
 _NO_COUNTS, _NO_SCALES, _NO_OUTPUT = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
 
 
@@ -120,7 +118,7 @@ def _masker(precision: type[np.floating], rule: Rule, group: int) -> Callable[..
     def mask_piece(
         piece: RawMatrix,
         kind: int,
-        scales: _Doubles,
+        scales: Doubles,
         limit: float,
         count: int,
         counts: Indices,
