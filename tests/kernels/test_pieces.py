@@ -21,7 +21,9 @@ def test_the_transposer_fills_the_top_left_alone(dtype, shape, step):
 
 
 @pytest.mark.parametrize("name", ["q4_0", "q4_k", "int8-ch", "int4-g32-asym"])
-@pytest.mark.parametrize("shape", [(333, 2304), (35, 9472), (3001, 256), (19, 150_016)])
+@pytest.mark.parametrize(
+    "shape", [(333, 2304), (35, 9472), (3001, 256), (19, 150_016), (2, 300_032)]
+)
 def test_bands_of_a_column_major_matrix_give_the_same_bytes_and_error(name, shape):
     weights = student_t(shape).astype(np.float32)
     importance = np.arange(1.0, shape[1] + 1) if name == "q4_k" else None

@@ -41,8 +41,9 @@ def cut(shape: tuple[int, ...], unit: int = RUN, cost: int = 1, row_unit: int = 
     if count * cost <= _FEWEST_VALUES:
         return [Piece(0, rows, 0, columns)] if count else []
     size = min(max(count // _PIECES, _FEWEST_VALUES // cost), _MOST_VALUES // cost)
-    height = _even_share(rows, size // columns, row_unit)
     width = _even_share(columns, size, unit) if columns > 2 * size else columns
+    # Kernels may run a piece's rows together, so a piece of several holds them whole.
+    height = _even_share(rows, size // columns, row_unit) if width == columns else 1
     return [
         Piece(top, min(top + height, rows), left, min(left + width, columns))
         for top in range(0, rows, height)
