@@ -111,11 +111,15 @@ def edited(tmp_path, edit):
     return folder
 
 
-def test_pruned_weights_stay_zero(tmp_path, config):
-    folder = edited(tmp_path, lambda weights: weights[:, ::2].fill(0))
-    bw.compress(folder, tmp_path / "q.safetensors", "q4_0", calibrate=config)
+@pytest.mark.parametrize(
+    ("format", "pruned"), [("q4_0", np.s_[:, ::2]), ("q4_0", np.s_[::2]), ("q4_1", np.s_[::2])]
+)
+def test_pruned_weights_stay_zero(tmp_path, config, format, pruned):
+    folder = edited(tmp_path, lambda weights: weights[pruned].fill(0))
+    bw.compress(folder, tmp_path / "q.safetensors", format, calibrate=config)
     stored = bw.load(tmp_path / "q.safetensors")["model.layers.1.mlp.up_proj.weight"].dequantize()
-    assert not stored[:, ::2].any()
+    assert stored.any()
+    assert not stored[pruned].any()
 
 
 def test_nan_is_named_and_leaves_nothing(tmp_path, config):

@@ -82,9 +82,10 @@ class CalibratedEncoder:
                 continue
             format = self._planned[name].format
             assert format is not None
+            is_live = weights.any(axis=1, keepdims=True)  # Pruned rows stay pruned.
             with naming(name):
                 quantized = sweep_rows(
-                    group.targets[name],
+                    group.targets[name] if is_live.all() else group.targets[name] * is_live,
                     format,
                     group.curvature,
                     self._bands(name),

@@ -18,13 +18,12 @@ from bitwright.models.activations import input_stats
 from bitwright.models.calibration import Calibration
 from bitwright.models.config import CalibrationConfig
 from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
-from bitwright.models.streamed import StreamedModel
-from bitwright.models.tokens import settle
 from bitwright.models.two_streams import LayerGroup, Solver
 from bitwright.pipeline.calibrated import CalibratedEncoder
 from bitwright.pipeline.encoding import Encoder
 from bitwright.pipeline.measured import takes_feedback
 from bitwright.pipeline.pruned_weights import PrunedWeights, as_stored
+from bitwright.pipeline.with_model import ready_to_run
 from bitwright.pruning.admm import Spectrum, admm
 from bitwright.pruning.arrays import narrowed
 from bitwright.pruning.masks import choose
@@ -47,8 +46,7 @@ def solved(
 ) -> Iterator[tuple[Encoder, CalibrationConfig, list[str]]]:
     """Inside the block, `weights` and the encoder have their tensors ready to be written."""
     tables = [name for name, tensor in weights.tensors.items() if tensor.role == "embedding"]
-    model = StreamedModel(weights.applied_to(checkpoint, tables), device)
-    config, notes = settle(model, calibrate)
+    model, config, notes = ready_to_run(weights.applied_to(checkpoint, tables), calibrate, device)
     changes_weights = weights.method != "wanda" or any(map(takes_feedback, container.tensors))
     recipe = DEFAULT_RECIPE if changes_weights else _UNCORRECTED
     formats = [(planned.source.name, planned.format) for planned in container.tensors]

@@ -24,7 +24,10 @@ def sweep_rows(
     keep: np.ndarray | None = None,
     refinements: int = 0,
 ) -> QuantizedTensor:
-    """`sweep`, where `bands` are the diagonal blocks of G, which cover the rows in order."""
+    """`sweep`, where `bands` are the diagonal blocks of G, which cover the rows in order.
+
+    A row of zeros has been pruned, and takes on no other's error.
+    """
 
     def rounded(target: np.ndarray, rows: np.ndarray | slice) -> QuantizedTensor:
         kept = None if keep is None else keep[rows]
@@ -37,7 +40,7 @@ def sweep_rows(
     parts = {name: np.empty(p.shape, p.dtype) for name, p in layout.items()}
     tops = np.cumsum([0, *(band.size for band in bands)])
     orders = [top + band.order for top, band in zip(tops, bands, strict=False)]
-    errors = np.empty_like(matrix, np.float32)
+    errors, is_live = np.empty_like(matrix, np.float32), matrix.any(axis=1, keepdims=True)
     count = int(np.clip(min(band.size for band in bands) // _LEAST_ROWS, 1, _SLICES))
     for step in reversed(range(count)):
         slices, targets = [], []
@@ -45,7 +48,7 @@ def sweep_rows(
             start, stop = (band.size * edge // count for edge in (step, step + 1))
             slices.append(order[start:stop])
             feedback = _feedback(band, start, stop) @ errors[order[stop:]]
-            targets.append(matrix[order[start:stop]] + feedback)
+            targets.append(matrix[slices[-1]] + feedback * is_live[slices[-1]])
         rows = np.concatenate(slices)
         quantized = rounded(np.concatenate(targets), rows)
         errors[rows] = matrix[rows] - quantized.dequantize()
