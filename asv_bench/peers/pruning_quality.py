@@ -70,7 +70,6 @@ def rows(calibrate):
         found[f"20% {method}"] = partial(prune, sparsity=0.2, method=method)
     # Half of 6 bits and a bit of mask take as much room as 4 bits.
     found["50% admm int6"] = partial(prune, sparsity=0.5, **stored_in(6))
-    found["dense int4 calibrated"] = partial(bw.compress, calibrate=calibrate, **stored_in(4))
     for bits in 4, 8:
         found[f"dense int{bits}"] = partial(bw.compress, **stored_in(bits))
     return found

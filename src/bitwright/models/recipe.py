@@ -8,8 +8,6 @@ from bitwright.quantization.error_feedback import Curvature
 
 # How much of the way a layer goes to undo the drift of its inputs.
 _INPUT_SHARE = 0.7
-# Times inputs per token. Little of the stream's drift can be foretold, and a full fit learns noise.
-_STREAM_DAMPING = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,10 @@ class Recipe:
     damping: float = 0.03
     floor: float = 0.03
     row_damping: float = 0.5
+    #: Times inputs per token. The stream's drift is mostly noise, which a full fit would learn.
+    stream_damping: float = 20
+    #: How many tokens a sequence's first counts for in the stream, where all others attend to it.
+    first_token: float = 1
 
     def curvature(self, gram: np.ndarray, tokens: int) -> Curvature:
         return Curvature(gram, tokens, self.damping, self.floor)
@@ -39,8 +41,10 @@ class Recipe:
             return np.zeros_like(pull)
         if not of_stream:
             return _INPUT_SHARE * inputs.solve(pull)
-        damping = self.damping + _STREAM_DAMPING * inputs.size / inputs.tokens
+        damping = self.damping + self.stream_damping * inputs.size / inputs.tokens
         return Curvature(inputs.gram, inputs.tokens, damping, self.floor).solve(pull)
 
 
 DEFAULT_RECIPE = Recipe()
+#: Pruning shrinks activations, and can lose the huge ones that draw attention to a first token.
+PRUNING_RECIPE = Recipe(first_token=64)

@@ -145,6 +145,7 @@ class TwoStreams:
                     # Norms divide by this, and a few tokens are a thousand times the others.
                     size = torch.linalg.vector_norm(exact, dim=-1, keepdim=True)
                     scale = (1 / size.clamp(min=0.1 * size.median()).clamp(min=1e-12)).to(x.device)
+                    scale[:, 0] *= self.recipe.first_token**0.5
             left, right = (
                 (t.to(model.dtype).reshape(*exact.shape[:2], -1) * scale.to(model.dtype)).flatten(
                     0, 1

@@ -17,7 +17,7 @@ from bitwright.errors import naming
 from bitwright.models.activations import input_stats
 from bitwright.models.calibration import Calibration
 from bitwright.models.config import CalibrationConfig
-from bitwright.models.recipe import DEFAULT_RECIPE, Recipe
+from bitwright.models.recipe import PRUNING_RECIPE, Recipe
 from bitwright.models.two_streams import LayerGroup, Solver
 from bitwright.pipeline.calibrated import CalibratedEncoder
 from bitwright.pipeline.encoding import Encoder
@@ -48,7 +48,7 @@ def solved(
     tables = [name for name, tensor in weights.tensors.items() if tensor.role == "embedding"]
     model, config, notes = ready_to_run(weights.applied_to(checkpoint, tables), calibrate, device)
     changes_weights = weights.method != "wanda" or any(map(takes_feedback, container.tensors))
-    recipe = DEFAULT_RECIPE if changes_weights else _UNCORRECTED
+    recipe = PRUNING_RECIPE if changes_weights else _UNCORRECTED
     formats = [(planned.source.name, planned.format) for planned in container.tensors]
     job = repr([weights.method, weights.patterns, formats])
     with Calibration.start(model, config, path, job, recipe, progress) as calibration:
