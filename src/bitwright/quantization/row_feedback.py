@@ -40,7 +40,7 @@ def sweep_rows(
     parts = {name: np.empty(p.shape, p.dtype) for name, p in layout.items()}
     tops = np.cumsum([0, *(band.size for band in bands)])
     orders = [top + band.order for top, band in zip(tops, bands, strict=False)]
-    errors, is_live = np.empty_like(matrix, np.float32), matrix.any(axis=1, keepdims=True)
+    errors, is_live = np.empty_like(matrix, np.float32), np.reshape(matrix.any(axis=1), (-1, 1))
     count = int(np.clip(min(band.size for band in bands) // _LEAST_ROWS, 1, _SLICES))
     for step in reversed(range(count)):
         slices, targets = [], []
