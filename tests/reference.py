@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from asv_bench.benchmarks import student_t as student_t
-
 
 def groups_of(matrix, format):
     """Index expressions for each group, in storage order."""

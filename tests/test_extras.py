@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from bitwright import extras
-from tests.toy_models import run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 
 def test_each_extra_that_a_message_names_exists():

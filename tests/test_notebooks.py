@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.checkpoints.gguf import tiny
+from tests import tiny
 from tests.peers import require_module
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from bitwright.paths import as_path
-from tests.toy_models import run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 
 @pytest.mark.parametrize("command", ["quantize", "prune", "merge"])

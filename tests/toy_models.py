@@ -4,14 +4,9 @@ import json
 
 import ml_dtypes
 import numpy as np
-import pytest
 from safetensors.numpy import save_file
 
-from bitwright.cli import main
-
-
-def random(*shape, seed=0, dtype=np.float32):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+from tests.arrays import random
 
 
 def toy_tensors(layers=(0, 1, 10), dtype=ml_dtypes.bfloat16):
@@ -45,15 +40,3 @@ def save_model(folder, tensors, config=None, shards=1):
         save_file({n: t for n, t in tensors.items() if shard_of[n] == shard}, folder / shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
     return folder
-
-
-def assert_identical(actual, expected):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert actual.tobytes() == expected.tobytes()
-
-
-def run_command(capsys, *arguments):
-    """The exit status, standard output and standard error."""
-    with pytest.raises(SystemExit) as exit:
-        main([str(argument) for argument in arguments])
-    return exit.value.code, *capsys.readouterr()

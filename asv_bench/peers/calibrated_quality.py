@@ -25,7 +25,7 @@ from bitwright.models.tokens import settle
 from bitwright.models.workspace import Workspace
 from bitwright.pipeline import plan_output, write_output
 from bitwright.pipeline.calibrated import CalibratedEncoder
-from tests.checkpoints.gguf.tiny import run
+from tests.llama_cpp import run
 
 WITHOUT = {
     "": {},

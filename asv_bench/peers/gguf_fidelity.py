@@ -18,7 +18,8 @@ import transformers
 
 import bitwright as bw
 from bitwright.checkpoints.hub import locate
-from tests.checkpoints.gguf.tiny import MIXED_TEXT, llama_tokens, run
+from tests.llama_cpp import llama_tokens, run
+from tests.tiny import MIXED_TEXT
 
 MODELS = [
     "HuggingFaceTB/SmolLM2-135M",

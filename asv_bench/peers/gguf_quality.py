@@ -14,7 +14,7 @@ from scipy.stats import gmean
 
 import bitwright as bw
 from asv_bench.peers.gguf_fidelity import PRESETS
-from tests.checkpoints.gguf.tiny import log_through, run
+from tests.llama_cpp import log_through, run
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"]
 READING = ["-c", 512, "-t", bw.get_threads()]

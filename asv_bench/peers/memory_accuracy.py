@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import bitwright as bw
-from tests.checkpoints.gguf.tiny import run
+from tests.llama_cpp import run
 from tests.peers import require_program
 
 CASES = [

@@ -10,8 +10,10 @@ from xml.etree import ElementTree
 import pytest
 
 import bitwright as bw
+from tests.arrays import random
 from tests.peers import require_module
-from tests.toy_models import random, run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 AWKWARD = ["<script>alert(1)</script>", "[red]x[/red]", "=1+1", "@SUM(1)", r"$\nothing{$", 'a;"=b']
 

@@ -6,8 +6,9 @@ import pytest
 import bitwright as bw
 from bitwright.analysis.layers import by_layer
 from bitwright.analysis.results import TensorResult
+from tests.arrays import random
 from tests.peers import require_module
-from tests.toy_models import random, save_model, toy_tensors
+from tests.toy_models import save_model, toy_tensors
 
 require_module("matplotlib")
 

@@ -4,8 +4,9 @@ import math
 import pytest
 
 import bitwright as bw
+from tests.arrays import random
 from tests.peers import require_module
-from tests.toy_models import random, save_model, toy_tensors
+from tests.toy_models import save_model, toy_tensors
 
 
 def test_an_array_gets_the_error_and_size_of_quantizing_it():

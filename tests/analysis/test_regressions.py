@@ -9,7 +9,9 @@ import pytest
 import bitwright as bw
 from bitwright.analysis import benchmark
 from bitwright.analysis.timing import ROUNDS, Timing
-from tests.toy_models import random, run_command, save_model, toy_tensors
+from tests.arrays import random
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.toy_models import random, save_model, toy_tensors
+from tests.arrays import random
+from tests.toy_models import save_model, toy_tensors
 
 
 def test_an_array_gets_its_distribution_gaps_and_front():

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf.tiny import write_gguf
+from tests.gguf_files import write_gguf
 from tests.toy_models import save_model
 
 COMMIT = "0" * 40

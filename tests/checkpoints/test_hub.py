@@ -6,7 +6,7 @@ from huggingface_hub.utils import filter_repo_objects
 
 import bitwright as bw
 from bitwright.checkpoints.hub import Reference, fetch_folder, locate
-from tests.checkpoints.gguf.tiny import write_skeleton
+from tests.gguf_files import write_skeleton
 from tests.toy_models import save_model, toy_tensors
 
 COMMIT = "0" * 40

@@ -8,7 +8,8 @@ import pytest
 
 import bitwright as bw
 from bitwright.checkpoints.opening import open_checkpoint
-from tests.toy_models import random, save_model, toy_tensors
+from tests.arrays import random
+from tests.toy_models import save_model, toy_tensors
 
 ODD_VALUES = [
     None,

@@ -8,7 +8,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
-from tests.toy_models import assert_identical, random, save_model, toy_tensors
+from tests.arrays import assert_identical, random
+from tests.toy_models import save_model, toy_tensors
 
 
 @pytest.fixture

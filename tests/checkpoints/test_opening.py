@@ -6,7 +6,8 @@ import pytest
 
 import bitwright as bw
 from bitwright.checkpoints.opening import open_checkpoint
-from tests.toy_models import assert_identical, random, save_model, toy_tensors
+from tests.arrays import assert_identical, random
+from tests.toy_models import save_model, toy_tensors
 
 
 def write_raw(path, header, payload=b"", padding=b""):

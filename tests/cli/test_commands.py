@@ -5,8 +5,10 @@ import sys
 import pytest
 
 import bitwright
-from tests.checkpoints.gguf.tiny import write_gguf
-from tests.toy_models import random, run_command, save_model, toy_tensors
+from tests.arrays import random
+from tests.gguf_files import write_gguf
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import pytest
 import bitwright as bw
 from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.quantization import QuantizedTensor
-from tests.checkpoints.gguf.tiny import write_skeleton
-from tests.toy_models import assert_identical, run_command
+from tests.arrays import assert_identical
+from tests.gguf_files import write_skeleton
+from tests.processes import run_command
 
 
 @pytest.fixture

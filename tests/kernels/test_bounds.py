@@ -3,7 +3,7 @@ import pytest
 
 import bitwright as bw
 from bitwright.kernels import run
-from tests import reference
+from tests.arrays import student_t
 from tests.sample_formats import EVERY
 
 GUARD = 256
@@ -13,7 +13,7 @@ GUARD = 256
 @pytest.mark.parametrize("fit", ["minmax", "mse"])
 def test_the_encoder_writes_nothing_outside_its_outputs(name, fit):
     format = bw.Format.parse(name)
-    weights = reference.student_t((1, 3 * format.block_size if format.layout else 523))
+    weights = student_t((1, 3 * format.block_size if format.layout else 523))
     expected = bw.quantize(weights, format, fit).parts
     rooms = {
         key: np.full(part.nbytes + 2 * GUARD, 0xAB, np.uint8) for key, part in expected.items()

@@ -5,7 +5,7 @@ import pytest
 import bitwright as bw
 from bitwright.kernels.copies import transposer
 from bitwright.kernels.floats import raw
-from tests.reference import student_t
+from tests.arrays import student_t
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])

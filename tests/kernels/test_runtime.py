@@ -14,9 +14,9 @@ import pytest
 
 import bitwright as bw
 from bitwright.threads import map_in_threads
-from tests import reference
+from tests.arrays import student_t
 
-WEIGHTS = reference.student_t((700, 2048))
+WEIGHTS = student_t((700, 2048))
 
 
 def digest(name="q4_0"):

@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 
 import bitwright as bw
 from bitwright.merging import arrays
+from tests.arrays import assert_identical, random
 from tests.merging import reference
 from tests.peers import require_module
-from tests.toy_models import assert_identical, random
 
 DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
 

@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf import tiny
-from tests.toy_models import assert_identical, random, run_command, save_model, toy_tensors
+from tests import tiny
+from tests.arrays import assert_identical, random
+from tests.llama_cpp import llama_logits
+from tests.peers import require_module
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 UP = "model.layers.1.up_proj.weight"
 
@@ -105,9 +109,9 @@ def test_merged_straight_to_gguf_without_torch_it_runs_in_llama_cpp(tmp_path):
         "bw.merge(models, 'ties', base=base, output=out); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, *models, base, tmp_path / "m.gguf"], check=True)
-    tokens, logits = tiny.llama_logits(tmp_path / "m.gguf", "wrap the text")
+    tokens, logits = llama_logits(tmp_path / "m.gguf", "wrap the text")
 
-    torch, transformers = map(tiny.require_module, ("torch", "transformers"))
+    torch, transformers = map(require_module, ("torch", "transformers"))
     bw.merge(models, "ties", base=base, output=tmp_path / "folder")
     network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "folder")
     expected = network(torch.tensor(tokens[None]).long()).logits[0, -1].detach().numpy()

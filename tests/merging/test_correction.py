@@ -8,9 +8,11 @@ from threadpoolctl import threadpool_info
 import bitwright as bw
 from bitwright.merging import correction
 from bitwright.merging.correction import low_rank_factors
-from tests.checkpoints.gguf import tiny
+from tests import tiny
+from tests.arrays import random
 from tests.peers import require_module
-from tests.toy_models import random, run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 IDS = np.random.default_rng(0).integers(0, 640, (16, 64))
 

@@ -6,9 +6,11 @@ from safetensors.numpy import save_file
 
 import bitwright as bw
 from bitwright.merging.adapter import write_adapter
-from tests.checkpoints.gguf import tiny
+from tests import tiny
+from tests.arrays import assert_identical, random
 from tests.peers import require_module
-from tests.toy_models import assert_identical, random, run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

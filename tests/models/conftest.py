@@ -1,6 +1,6 @@
 import pytest
 
-from tests.checkpoints.gguf import tiny
+from tests import tiny
 
 
 @pytest.fixture(autouse=True)

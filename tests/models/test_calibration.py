@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
-from tests.checkpoints.gguf import tiny
+from tests import tiny
 from tests.peers import require_module
-from tests.toy_models import run_command
+from tests.processes import run_command
 
 torch, transformers = require_module("torch"), require_module("transformers")
 

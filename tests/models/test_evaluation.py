@@ -6,9 +6,9 @@ import pytest
 
 import bitwright as bw
 from bitwright.models.scores import Estimate
-from tests.checkpoints.gguf import tiny
+from tests import llama_cpp
 from tests.peers import require_module
-from tests.toy_models import run_command
+from tests.processes import run_command
 
 require_module("transformers")
 
@@ -18,12 +18,15 @@ def test_agrees_with_llama_perplexity_on_llama_quantizes_file(request, tmp_path,
     model = request.getfixturevalue(name)
     exact, rounded, base = (tmp_path / file for file in ("f32.gguf", "q.gguf", "base.kld"))
     bw.compress(model, exact, "f32")
-    tiny.run("llama-quantize", exact, rounded, "q4_0", 1)
+    llama_cpp.run("llama-quantize", exact, rounded, "q4_0", 1)
     shared = "-c", 256, "-t", 1, "--kl-divergence-base", base
-    tiny.run("llama-perplexity", "-m", exact, "-f", text, "--no-escape", "--chunks", 4, *shared)
+    llama_cpp.run(
+        "llama-perplexity", "-m", exact, "-f", text, "--no-escape", "--chunks", 4, *shared
+    )
     # It may exit before its log is all written, so read the last row of running totals.
     runs = (
-        tiny.run("llama-perplexity", "-m", rounded, *shared, "--kl-divergence") for _ in range(9)
+        llama_cpp.run("llama-perplexity", "-m", rounded, *shared, "--kl-divergence")
+        for _ in range(9)
     )
     row = r"^ +(\d) +(\S+) ± +\S+ +\S+ ± +\S+ +(\S+) ±"
     rows = next(filter(None, (re.findall(row, done.stdout, re.M) for done in runs)))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf import tiny
+from tests import llama_cpp
 from tests.peers import require_module
 
 torch, transformers = require_module("torch"), require_module("transformers")
@@ -78,5 +78,5 @@ def test_block_by_block_statistics_make_an_imatrix_for_llama_quantize(llama, tmp
     stats.save_imatrix(tmp_path / "imatrix.gguf", llama)
     bw.compress(llama, tmp_path / "f16.gguf", "f16")
     files = (tmp_path / name for name in ("imatrix.gguf", "f16.gguf", "q.gguf"))
-    done = tiny.run("llama-quantize", "--imatrix", *files, "q4_0", 1)
+    done = llama_cpp.run("llama-quantize", "--imatrix", *files, "q4_0", 1)
     assert "loaded 15 importance matrix entries" in done.stdout + done.stderr

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf import tiny
+from tests import tiny
 from tests.peers import require_module
 
 torch, transformers = require_module("torch"), require_module("transformers")

@@ -11,8 +11,9 @@ import bitwright as bw
 from bitwright.checkpoints.container import Request
 from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.pipeline import plan_output, ready_slabs, write_output
-from tests.checkpoints.gguf.tiny import write_skeleton
-from tests.toy_models import assert_identical, random, save_model, toy_tensors
+from tests.arrays import assert_identical, random
+from tests.gguf_files import write_skeleton
+from tests.toy_models import save_model, toy_tensors
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests import reference
-from tests.toy_models import random, save_model
+from tests.arrays import random, student_t
+from tests.toy_models import save_model
 
 WIDTH, INNER = 64, 96
 CONFIG = {
@@ -54,6 +54,6 @@ def test_a_fault_is_reported_for_the_tensor_that_has_it(tensors, tmp_path):
 def test_fourth_power_sums(order):
     from bitwright.kernels.moments import fourth_power_sums
 
-    matrix = np.asarray(reference.student_t((700, 531)), order=order)
+    matrix = np.asarray(student_t((700, 531)), order=order)
     for axis, sums in zip((1, 0), fourth_power_sums(matrix), strict=True):
         np.testing.assert_allclose(sums, np.sum(matrix.astype(np.float64) ** 4, axis=axis))

@@ -7,8 +7,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
+from tests.arrays import assert_identical, random
+from tests.processes import run_command
 from tests.pruning import reference
-from tests.toy_models import assert_identical, random, run_command, save_model, toy_tensors
+from tests.toy_models import save_model, toy_tensors
 
 TENSORS = toy_tensors()
 LAYERS = [name for name in TENSORS if name.endswith("proj.weight")]

@@ -13,10 +13,12 @@ import bitwright as bw
 from bitwright.analysis import workers
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.cli import cluster as cluster_option
-from tests.checkpoints.gguf.tiny import write_skeleton
+from tests.arrays import random
+from tests.gguf_files import write_skeleton
 from tests.peers import require_module
 from tests.pipeline.test_importance import CONFIG, INNER, WIDTH
-from tests.toy_models import random, run_command, save_model
+from tests.processes import run_command
+from tests.toy_models import save_model
 
 LAYERS = 48  # Twice as many matrices, which is more than may be waiting at once.
 

@@ -1,7 +1,7 @@
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf.tiny import save_model
+from tests import tiny
 
 
 @pytest.fixture(scope="session")
@@ -9,7 +9,7 @@ def llama(tmp_path_factory):
     """Only its down projections have rows that divide into K blocks. Tests must not change it."""
     sizes = {"intermediate_size": 256, "num_attention_heads": 2, "num_key_value_heads": 1}
     folder = tmp_path_factory.mktemp("planned") / "llama"
-    return save_model(folder, dtype="bfloat16", num_hidden_layers=4, **sizes)
+    return tiny.save_model(folder, dtype="bfloat16", num_hidden_layers=4, **sizes)
 
 
 @pytest.fixture(scope="session")

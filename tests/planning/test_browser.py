@@ -10,7 +10,7 @@ from bitwright.planning.browser.runtime import Runtime
 from bitwright.planning.browser.server import serving
 from bitwright.planning.inference import Workload
 from tests.peers import require_module, require_program
-from tests.toy_models import run_command
+from tests.processes import run_command
 
 
 @pytest.fixture

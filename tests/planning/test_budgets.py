@@ -4,7 +4,8 @@ import math
 import pytest
 
 import bitwright as bw
-from tests.toy_models import run_command, save_model, toy_tensors
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 MIB = 1 << 20
 

@@ -6,7 +6,7 @@ from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.formats import as_format
 from bitwright.planning.losses import Sensitivity, predicted_losses
-from tests.toy_models import random
+from tests.arrays import random
 
 WEIGHTS = random(4096, 256)
 PLANNED = PlannedTensor("w", Tensor.from_array("w", WEIGHTS), method="mse")

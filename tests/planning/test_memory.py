@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.checkpoints.gguf.tiny import log_through, save_model, write_gguf
+from tests import tiny
+from tests.arrays import random
+from tests.gguf_files import write_gguf
+from tests.llama_cpp import log_through
 from tests.peers import require_module
-from tests.toy_models import random, run_command, toy_tensors
-from tests.toy_models import save_model as save_toy
+from tests.processes import run_command
+from tests.toy_models import save_model, toy_tensors
 
 MIB = 1 << 20
 
@@ -43,7 +46,7 @@ def test_weights_are_those_of_the_file(llama, llama_gguf, format, suffix):
 
 @pytest.mark.parametrize("model_type", ["gpt2", "qwen3"])
 def test_a_config_alone_gives_the_same(tmp_path, model_type):
-    folder = save_model(tmp_path, model_type, tie_word_embeddings=True)
+    folder = tiny.save_model(tmp_path, model_type, tie_word_embeddings=True)
     written = bw.compress(folder, "out.gguf", "q4_0", dry_run=True)
     assert bw.estimate_memory(folder, "q4_0").weights == written.nbytes
     for options in {}, {"format": "q4_0"}, {"training": "lora"}:
@@ -52,7 +55,7 @@ def test_a_config_alone_gives_the_same(tmp_path, model_type):
 
 
 def test_an_architecture_that_we_cannot_convert_gets_the_presets_mix(tmp_path):
-    folder = save_model(tmp_path, num_hidden_layers=8, intermediate_size=256)
+    folder = tiny.save_model(tmp_path, num_hidden_layers=8, intermediate_size=256)
     exact = bw.estimate_memory(folder, "q4_k_m")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "granite"}))
@@ -64,8 +67,8 @@ def test_an_architecture_that_we_cannot_convert_gets_the_presets_mix(tmp_path):
 @pytest.mark.parametrize("format", [None, "f32", "int8-ch"])
 def test_tied_weights_count_once(tmp_path, format):
     table = {"model.embed_tokens.weight": random(40, 64)}
-    once = save_toy(tmp_path / "a", table)
-    twice = save_toy(tmp_path / "b", table | {"lm_head.weight": random(40, 64)})
+    once = save_model(tmp_path / "a", table)
+    twice = save_model(tmp_path / "b", table | {"lm_head.weight": random(40, 64)})
     assert bw.estimate_memory(twice, format).weights == bw.estimate_memory(once, format).weights
 
 
@@ -114,7 +117,7 @@ def test_caches_follow_the_config(tmp_path, settings, mebibytes):
     config = {"model_type": "toy", "num_hidden_layers": 16, "hidden_size": 2048}
     config |= {"num_attention_heads": 32, "num_key_value_heads": 8} | settings
     for number, written in enumerate([config, {"text_config": config}]):
-        folder = save_toy(tmp_path / str(number), toy_tensors(), written)
+        folder = save_model(tmp_path / str(number), toy_tensors(), written)
         assert bw.estimate_memory(folder, context=32768).kv_cache == mebibytes * MIB
     assert bw.estimate_memory(folder, context=32768, batch=3).kv_cache == 3 * mebibytes * MIB
 
@@ -133,7 +136,7 @@ def test_a_gguf_may_give_each_layer_its_own_key_heads(tmp_path):
 
 
 def test_what_a_model_does_not_say_is_unknown(tmp_path, capsys):
-    folder = save_toy(tmp_path, toy_tensors())
+    folder = save_model(tmp_path, toy_tensors())
     result = json.loads(run_command(capsys, "estimate", folder, "--json")[1])
     assert (result["activations"], result["basis"]["kv_cache"]) == (None, "unknown")
     assert "at least" in run_command(capsys, "estimate", folder)[1]

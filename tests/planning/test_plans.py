@@ -6,10 +6,13 @@ import pytest
 
 import bitwright as bw
 from bitwright.planning.planner import Planner
-from tests.checkpoints.gguf.tiny import llama_logits, save_model, write_gguf
+from tests import tiny
+from tests.arrays import random
+from tests.gguf_files import write_gguf
+from tests.llama_cpp import llama_logits
 from tests.peers import require_module
-from tests.toy_models import random, run_command
-from tests.toy_models import save_model as save_toy
+from tests.processes import run_command
+from tests.toy_models import save_model
 
 
 def bytes_on_disk(path):
@@ -134,13 +137,15 @@ def test_odd_tensors_of_any_checkpoint(tmp_path):
     pruned = random(64, 256) * (np.arange(256) % 2)
     tensors = {"a.weight": random(16, 8, 3, 3), "b.weight": random(33, 65), "b.bias": random(33)}
     tensors |= {"c.weight": np.zeros((8, 64), np.float32), "d.weight": pruned.astype(np.float32)}
-    report = bw.compress(save_toy(tmp_path / "m", tensors), tmp_path / "q.safetensors", size=16_000)
+    report = bw.compress(
+        save_model(tmp_path / "m", tensors), tmp_path / "q.safetensors", size=16_000
+    )
     assert 15_840 <= report.file_nbytes <= 16_000
     assert bw.Format.parse(report.plan.formats["d.weight"]).has_exact_zero
 
 
 def test_a_nan_is_named(tmp_path):
-    folder = save_toy(tmp_path, {"a.weight": np.full((4, 64), np.nan, np.float32)})
+    folder = save_model(tmp_path, {"a.weight": np.full((4, 64), np.nan, np.float32)})
     with pytest.raises(bw.TensorError, match=r"a\.weight"):
         bw.plan(folder, bits_per_weight=5)
 
@@ -148,7 +153,7 @@ def test_a_nan_is_named(tmp_path):
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
 def test_calibration_spends_nothing_on_layers_with_no_effect(tmp_path, model_type):
     safetensors = require_module("safetensors.numpy")
-    weights = save_model(tmp_path / "m", model_type) / "model.safetensors"
+    weights = tiny.save_model(tmp_path / "m", model_type) / "model.safetensors"
     tensors = safetensors.load_file(weights)
     silenced = next(
         n for n in tensors if n.endswith(("0.mlp.down_proj.weight", "0.mlp.c_proj.weight"))
@@ -177,7 +182,7 @@ def test_a_format_that_a_tensor_overflows_is_not_chosen(tmp_path):
 
 
 def test_experts_whose_rows_do_not_divide_into_blocks(tmp_path):
-    source = save_toy(tmp_path / "m", {"experts.down_proj": random(3, 64, 260)})
+    source = save_model(tmp_path / "m", {"experts.down_proj": random(3, 64, 260)})
     report = bw.compress(source, tmp_path / "out.safetensors", bits_per_weight=4.5)
     assert 4 < report.bits_per_weight <= 4.5
 

@@ -4,9 +4,9 @@ import pytest
 
 import bitwright as bw
 from bitwright.pruning.masks import global_counts
+from tests.arrays import assert_identical, random
 from tests.peers import require_module
 from tests.pruning import reference
-from tests.toy_models import assert_identical, random
 
 CHOICES = [(0.5, "tensor"), (0.37, "row"), ("2:4", None), ("3:5", None), ("16:32", None)]
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import bitwright as bw
+from tests.arrays import random
 from tests.pruning import reference
-from tests.toy_models import random
 
 METHODS = ["sparsegpt", "admm"]
 WEIGHTS, INPUTS = random(100, 288), reference.correlated_inputs(2000, 288)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests import reference
+from tests.arrays import student_t
 
-INPUTS = reference.student_t((3, 50, 24))
+INPUTS = student_t((3, 50, 24))
 ROWS = INPUTS.reshape(-1, 24).astype(np.float64)
 
 

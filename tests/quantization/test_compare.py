@@ -7,9 +7,10 @@ import pytest
 
 import bitwright as bw
 from tests import reference
+from tests.arrays import student_t
 
-ORIGINAL = 50 * reference.student_t((301, 1003))
-OTHER = ORIGINAL + 3 * reference.student_t((301, 1003), seed=1)
+ORIGINAL = 50 * student_t((301, 1003))
+OTHER = ORIGINAL + 3 * student_t((301, 1003), seed=1)
 
 
 def assert_matches_reference(original, other):

@@ -4,6 +4,7 @@ import pytest
 import bitwright as bw
 from bitwright.quantization.error_feedback import Curvature
 from tests import reference
+from tests.arrays import student_t
 
 
 def correlated_inputs(tokens, channels):
@@ -14,7 +15,7 @@ def correlated_inputs(tokens, channels):
 
 INPUTS = correlated_inputs(2000, 256)
 STATS = bw.ActivationStats.from_activations(INPUTS)
-WEIGHTS = reference.student_t((53, 256))
+WEIGHTS = student_t((53, 256))
 
 
 def output_error(tensor, weights=WEIGHTS):

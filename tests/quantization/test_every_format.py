@@ -7,10 +7,11 @@ import pytest
 import bitwright as bw
 from bitwright.quantization import quantize_slabs, tensor
 from tests import reference
+from tests.arrays import student_t
 from tests.peers import require_module
 from tests.sample_formats import EVERY, NATIVE
 
-WEIGHTS = reference.student_t((37, 512))
+WEIGHTS = student_t((37, 512))
 every_format = pytest.mark.parametrize("name", EVERY)
 both_methods = pytest.mark.parametrize("method", ["minmax", "mse"])
 
@@ -53,7 +54,7 @@ def test_the_search_is_never_worse_than_minmax(name, weighted):
 
 @pytest.mark.parametrize("name", ["int4", "int3-ch-asym-f16", "int4-g64-bf16", "nf4", "q4_0"])
 def test_the_search_comes_close_to_the_best_single_factor(name):
-    weights = reference.student_t((300, 512))
+    weights = student_t((300, 512))
     limit = np.abs(weights).max(axis=None if name == "int4" else 1, keepdims=True)
     clipped = (
         np.clip(weights, -share * limit, share * limit) for share in np.geomspace(0.05, 1, 25)
@@ -131,7 +132,7 @@ def test_torch_tensors():
 @both_methods
 @pytest.mark.parametrize("shape", [(), (0,), (0, 5), (5, 0), (65,), (3, 65), (4, 3, 2, 5)])
 def test_shapes_are_restored(name, method, shape):
-    weights = np.asarray(reference.student_t(shape or 1).reshape(shape))
+    weights = np.asarray(student_t(shape or 1).reshape(shape))
     quantized = bw.quantize(weights, name, method)
     assert quantized.dequantize().shape == shape
     error = bw.compare(weights, quantized)
@@ -183,7 +184,7 @@ def test_weighted_measurement(name):
 @every_format
 def test_slabs_join_up_to_the_whole(name, monkeypatch):
     monkeypatch.setattr(tensor, "SLAB_VALUES", 100 * 256)
-    weights = reference.student_t((600, 256))
+    weights = student_t((600, 256))
     whole, slabs = bw.quantize(weights, name), list(quantize_slabs(weights, name))
     assert len(slabs) > 1
     joined = {

@@ -5,9 +5,10 @@ import pytest
 import bitwright as bw
 from bitwright.formats.grids import NF4
 from tests import reference
+from tests.arrays import student_t
 from tests.peers import require_module
 
-WEIGHTS = reference.student_t((48, 512))
+WEIGHTS = student_t((48, 512))
 
 
 @pytest.mark.parametrize("name", ["fp8-e4m3", "fp8-e5m2-ch", "fp4-tensor"])

@@ -5,10 +5,11 @@ import pytest
 import bitwright as bw
 from asv_bench.peers import ggml
 from tests import reference
+from tests.arrays import student_t
 from tests.peers import require_program
 from tests.sample_formats import GGUF, K_AND_IQ
 
-WEIGHTS = reference.student_t((67, 768))
+WEIGHTS = student_t((67, 768))
 IMPORTANCE = np.random.default_rng(1).lognormal(size=768).astype(np.float32)
 
 

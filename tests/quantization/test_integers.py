@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import bitwright as bw
 from tests import reference
+from tests.arrays import student_t
 
 FORMATS = [
     "int2-g16-asym", "int3-g7", "int4", "int4-g32-asym", "int5-asym", "int6-g264", "int7-g48-asym",
@@ -25,13 +26,13 @@ def assert_matches_reference(weights, name):
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(rows=st.integers(1, 5), columns=st.integers(1, 1200), offset=st.sampled_from([0, 0.1, -3]))
 def test_any_shape_matches_the_reference(name, rows, columns, offset):
-    assert_matches_reference(reference.student_t((rows, columns), columns) + offset, name)
+    assert_matches_reference(student_t((rows, columns), columns) + offset, name)
 
 
 @pytest.mark.parametrize("name", ["int4", "int4-g32-asym", "int6-g264", "int8-ch"])
 @pytest.mark.parametrize("shape", [(601, 1001), (640, 1056), (1, 700_001)])
 def test_matrices_of_several_pieces_match_the_reference(name, shape):
-    assert_matches_reference(reference.student_t(shape), name)
+    assert_matches_reference(student_t(shape), name)
 
 
 def test_worked_example():
@@ -49,7 +50,7 @@ def test_ties_round_to_even():
 
 @pytest.mark.parametrize("axis", [1, 2, -1])
 def test_channels_along_any_axis(axis):
-    weights = reference.student_t((3, 5, 7, 4))
+    weights = student_t((3, 5, 7, 4))
     moved = bw.quantize(np.moveaxis(weights, axis, 0), "int8-ch")
     tensor = bw.quantize(weights, bw.Format.integer(8, axis=axis))
     assert tensor.scales.size == weights.shape[axis]
@@ -77,6 +78,6 @@ def test_the_largest_value_survives():
 
 @pytest.mark.parametrize("name", ["int4-g64-bf16", "int3-ch-asym-f16"])
 def test_narrow_scales_never_clip(name):
-    weights = reference.student_t((64, 64)) * np.geomspace(1e-7, 10, 64)[:, None]
+    weights = student_t((64, 64)) * np.geomspace(1e-7, 10, 64)[:, None]
     tensor = bw.quantize(weights, name)
     assert (np.abs(weights - tensor.dequantize()) <= 0.5001 * tensor.steps()).all()

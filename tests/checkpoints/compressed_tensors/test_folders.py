@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import bitwright as bw
+from tests.arrays import assert_identical, random
 from tests.peers import require_module
-from tests.toy_models import assert_identical, random, save_model, toy_tensors
+from tests.toy_models import save_model, toy_tensors
 
 torch = require_module("torch")
 transformers = require_module("transformers")

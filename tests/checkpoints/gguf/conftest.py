@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 
-from tests.checkpoints.gguf.tiny import save_model
+from tests import tiny
 
 
 @pytest.fixture(scope="session")
 def _saved_llama(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("llama"))
+    return tiny.save_model(tmp_path_factory.mktemp("llama"))
 
 
 @pytest.fixture

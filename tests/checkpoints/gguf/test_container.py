@@ -8,7 +8,8 @@ from gguf import GGMLQuantizationType as Type
 from bitwright.checkpoints.gguf import read_gguf
 from bitwright.errors import CheckpointError, FormatError, TensorError
 from bitwright.pipeline.compression import compress
-from tests.checkpoints.gguf.tiny import llama_logits, run, write_gguf, write_skeleton
+from tests.gguf_files import write_gguf, write_skeleton
+from tests.llama_cpp import llama_logits, run
 
 WEIGHTS = np.random.default_rng(0).standard_normal((3, 5, 96), np.float32)
 

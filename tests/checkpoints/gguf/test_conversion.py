@@ -9,7 +9,8 @@ from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.checkpoints.side_files import read_config
 from bitwright.errors import CheckpointError, TensorError
 from bitwright.pipeline.compression import compress
-from tests.checkpoints.gguf.tiny import edit_json, llama_logits, save_model
+from tests import tiny
+from tests.llama_cpp import llama_logits
 from tests.peers import require_module
 
 PROMPT = "The quick brown fox, aged 12, jumps over a lazy dog; then it wraps a text. " * 3
@@ -53,7 +54,7 @@ def change_weights(folder, change):
 def test_logits(tmp_path, model_type, settings):
     # llama.cpp looks GELU up in a float16 table.
     tolerance = 1e-2 if model_type == "gpt2" else 1e-3
-    assert disagreement(save_model(tmp_path, model_type, **settings)) < tolerance
+    assert disagreement(tiny.save_model(tmp_path, model_type, **settings)) < tolerance
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_logits(tmp_path, model_type, settings):
     [("llama", "f16", 0.03), ("qwen3", "bf16", 0.2), ("gpt2", "q8_0", 0.3)],
 )
 def test_logits_from_bfloat16(tmp_path, model_type, format, tolerance):
-    assert disagreement(save_model(tmp_path, model_type, "bfloat16"), format) < tolerance
+    assert disagreement(tiny.save_model(tmp_path, model_type, "bfloat16"), format) < tolerance
 
 
 @pytest.mark.parametrize(
@@ -81,27 +82,27 @@ def test_logits_from_bfloat16(tmp_path, model_type, format, tolerance):
     ],
 )
 def test_rope(llama, layout):
-    edit_json(llama / "config.json", without=["rope_parameters"], **layout)
+    tiny.edit_json(llama / "config.json", without=["rope_parameters"], **layout)
     assert disagreement(llama) < 1e-3
 
 
 def test_yarn_extends_qwen(tmp_path):
-    save_model(tmp_path, "qwen2", max_position_embeddings=64, rope_parameters=dict(YARN))
+    tiny.save_model(tmp_path, "qwen2", max_position_embeddings=64, rope_parameters=dict(YARN))
     assert disagreement(tmp_path) < 1e-3
     assert read_gguf(tmp_path / "out/model.gguf").metadata["qwen2.context_length"] == 256
 
 
 def test_the_context_ends_with_the_sliding_window(tmp_path):
-    source, out = save_model(tmp_path, "mistral", sliding_window=32), tmp_path / "out.gguf"
+    source, out = tiny.save_model(tmp_path, "mistral", sliding_window=32), tmp_path / "out.gguf"
     assert "a context of 32 tokens, not 256" in str(compress(source, out, "f32"))
     assert read_gguf(out).metadata["llama.context_length"] == 32
-    edit_json(source / "config.json", sliding_window=256)
+    tiny.edit_json(source / "config.json", sliding_window=256)
     assert not compress(source, out, "f32", dry_run=True).remarks
 
 
 def test_gpt2_as_first_published(tmp_path):
     """Its names have no prefix, and its causal masks are saved with it."""
-    save_model(tmp_path, "gpt2")
+    tiny.save_model(tmp_path, "gpt2")
     mask = {"h.0.attn.bias": np.ones((1, 1, 8, 8), np.float32)}
     change_weights(tmp_path, lambda w: {n.removeprefix("transformer."): w[n] for n in w} | mask)
     assert disagreement(tmp_path) < 1e-2
@@ -109,7 +110,7 @@ def test_gpt2_as_first_published(tmp_path):
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
 def test_the_tensor_map_leads_both_ways(tmp_path, model_type):
-    compress(save_model(tmp_path, model_type), tmp_path / "out.gguf", "f32")
+    compress(tiny.save_model(tmp_path, model_type), tmp_path / "out.gguf", "f32")
     links, weights = TensorMap(read_config(tmp_path)), load_file(tmp_path / "model.safetensors")
     converted = read_gguf(tmp_path / "out.gguf").tensors
     assert len(converted) == len(weights)
@@ -134,7 +135,7 @@ def test_the_tensor_map_leads_both_ways(tmp_path, model_type):
     ],
 )
 def test_what_would_run_wrongly_is_refused(llama, settings, message):
-    edit_json(llama / "config.json", **settings)
+    tiny.edit_json(llama / "config.json", **settings)
     with pytest.raises(CheckpointError, match=f"{message}.*GGUF-to-GGUF"):
         compress(llama, llama / "out.gguf")
     assert not (llama / "out.gguf").exists()
@@ -151,7 +152,7 @@ def test_what_would_run_wrongly_is_refused(llama, settings, message):
     ],
 )
 def test_a_config_that_does_not_fit(llama, settings, message):
-    edit_json(llama / "config.json", **settings)
+    tiny.edit_json(llama / "config.json", **settings)
     with pytest.raises(CheckpointError, match=message):
         compress(llama, llama / "out.gguf")
 
@@ -187,7 +188,7 @@ def test_our_own_file_converts_with_the_tokenizer_that_it_carries(llama, tmp_pat
 
 @pytest.mark.parametrize("preset", ["q2_k", "q3_k_m", "q4_k_m", "q5_k_m", "iq4_xs", "q4_1"])
 def test_llama_cpp_runs_a_preset_as_we_decode_it(tmp_path, preset):
-    save_model(tmp_path, hidden_size=256, intermediate_size=288, num_hidden_layers=1)
+    tiny.save_model(tmp_path, hidden_size=256, intermediate_size=288, num_hidden_layers=1)
     packed, decoded = tmp_path / "packed.gguf", tmp_path / "decoded.gguf"
     compress(tmp_path, packed, preset)
     compress(packed, decoded, "f32")

@@ -7,7 +7,9 @@ from bitwright.checkpoints.gguf import Imatrix, read_gguf, read_imatrix, write_i
 from bitwright.errors import BitwrightError, CheckpointError, TensorError
 from bitwright.pipeline.compression import compress
 from tests.checkpoints.gguf.mutation import mutations, rewrite
-from tests.checkpoints.gguf.tiny import MIXED_TEXT, run, write_gguf, write_skeleton
+from tests.gguf_files import write_gguf, write_skeleton
+from tests.llama_cpp import run
+from tests.tiny import MIXED_TEXT
 
 EXPERTS = "blk.0.ffn_up_exps.weight"
 

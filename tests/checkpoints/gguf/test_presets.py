@@ -17,7 +17,8 @@ from bitwright.checkpoints.gguf import (
 from bitwright.checkpoints.gguf.tensor_types import type_of
 from bitwright.errors import FormatError
 from bitwright.formats import as_format
-from tests.checkpoints.gguf.tiny import run, write_skeleton
+from tests.gguf_files import write_skeleton
+from tests.llama_cpp import run
 
 LINE = re.compile(r"\] (\S+) +- \[.*type = +(\w+), size = .*?(?:\((\w+)\))?$", re.MULTILINE)
 MODELS = {

@@ -11,7 +11,7 @@ from bitwright.checkpoints.gguf import read_gguf
 from bitwright.checkpoints.gguf.metadata import encode_string
 from bitwright.errors import CheckpointError
 from tests.checkpoints.gguf.mutation import mutations, rewrite
-from tests.checkpoints.gguf.tiny import write_gguf
+from tests.gguf_files import write_gguf
 
 ROWS = np.arange(128, dtype=np.float32).reshape(2, 64)
 

@@ -10,14 +10,9 @@ from gguf import TokenType
 from bitwright.checkpoints.gguf import read_gguf
 from bitwright.errors import CheckpointError
 from bitwright.pipeline.compression import compress
-from tests.checkpoints.gguf.tiny import (
-    MIXED_TEXT,
-    edit_json,
-    llama_tokens,
-    train_bpe,
-    training_lines,
-)
+from tests.llama_cpp import llama_tokens
 from tests.peers import require_module
+from tests.tiny import MIXED_TEXT, edit_json, train_bpe, training_lines
 
 tokenizers = require_module("tokenizers")
 splitters = tokenizers.pre_tokenizers
