@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -6,15 +5,12 @@ from pathlib import Path
 import pytest
 
 from bitwright import extras
-from tests.processes import run_command
-from tests.toy_models import save_model, toy_tensors
+from tests.processes import error_line, run_python
 
 
 def test_each_extra_that_a_message_names_exists():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    assert {"dask", "models", "plot"} <= set(project["optional-dependencies"]) & set(
-        extras._MODULES
-    )
+    assert extras._MODULES.keys() <= project["optional-dependencies"].keys()
 
 
 @pytest.mark.parametrize(
@@ -25,13 +21,11 @@ def test_each_extra_that_a_message_names_exists():
         ("torch", "models", ["--calibrate"]),
     ],
 )
-def test_a_missing_extra_is_one_line(capsys, tmp_path, monkeypatch, module, extra, options):
+def test_a_missing_extra_is_one_line(capsys, source, tmp_path, monkeypatch, module, extra, options):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.chdir(tmp_path)
-    source = save_model(tmp_path / "m", toy_tensors())
-    status, text, errors = run_command(capsys, "quantize", source, "-o", "q.safetensors", *options)
-    assert (status, text, errors.count("\n")) == (1, "", 1)
-    assert errors.endswith(f'pip install ".[{extra}]"\n')
+    message = error_line(capsys, "quantize", source, "-o", "q.safetensors", *options)
+    assert message.endswith(f'pip install ".[{extra}]"')
     assert list(tmp_path.iterdir()) == [source]
 
 
@@ -39,7 +33,7 @@ def test_a_name_that_needs_an_extra_says_so():
     code = (
         "import sys, bitwright; sys.modules.update(torch=None, transformers=None); bitwright.Pruner"
     )
-    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    errors = run_python("-c", code, status=1).stderr
     advice = 'in a clone of bitwright, run: pip install ".[models]"'
     assert errors.endswith(f"needs torch and transformers; {advice}\n")
 
@@ -50,5 +44,4 @@ def test_help_and_a_star_import_work_without_the_models_extra(missing):
         f"import sys; sys.modules[{missing!r}] = None\n"
         "import bitwright; from bitwright import *; help(bitwright)"
     )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "compress(" in done.stdout
+    assert "compress(" in run_python("-c", code).stdout

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
 from tests.peers import require_module
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
@@ -39,13 +38,9 @@ REDUCED = {
 }
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return str(tiny.save_model(tmp_path_factory.mktemp("llama")))
-
-
+@pytest.mark.usefixtures("sample_cache")
 @pytest.mark.parametrize("name", [path.stem for path in sorted(NOTEBOOKS.glob("*.ipynb"))])
-def test_a_notebook_runs_and_draws(name, model, tmp_path, monkeypatch):
+def test_a_notebook_runs_and_draws(name, llama, tmp_path, monkeypatch):
     nbformat, nbclient = require_module("nbformat"), require_module("nbclient")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.delenv("MPLBACKEND", raising=False)
@@ -54,7 +49,7 @@ def test_a_notebook_runs_and_draws(name, model, tmp_path, monkeypatch):
 
     overrides, plots, claim = REDUCED[name]
     (parameters,) = (c for c in notebook.cells if "parameters" in c.metadata.get("tags", ()))
-    for key, value in ({"MODEL": model} | overrides).items():
+    for key, value in ({"MODEL": str(llama)} | overrides).items():
         parameters.source += f"\n{key} = {value!r}"
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {claim}"))
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)

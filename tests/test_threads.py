@@ -9,8 +9,6 @@ from bitwright.threads import SMALL_TENSOR, map_in_threads, map_tensors
 @pytest.fixture(autouse=True)
 def three_threads():
     bw.set_threads(3)
-    yield
-    bw.set_threads(None)
 
 
 def test_small_jobs_run_at_once_and_each_keeps_to_its_thread():
@@ -44,3 +42,13 @@ def test_the_first_error_comes_after_the_results_before_it():
     assert [next(results), next(results)] == ["a", "b"]
     with pytest.raises(KeyError, match="2"):
         next(results)
+
+
+def test_bad_thread_counts():
+    with pytest.raises(bw.BitwrightError, match="not 0"):
+        bw.set_threads(0)
+
+
+def test_an_error_in_one_job_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        map_in_threads(lambda number: 1 / number, range(-20, 20))

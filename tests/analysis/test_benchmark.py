@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from bitwright.cli import main
+from tests.processes import error_line, run_command
 
 # The ratio of each case at 1,024 weights, and an SQNR typical of its distribution.
 CASES = {
@@ -82,13 +82,8 @@ def test_accuracy_retention():
 
 
 def test_the_command(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(["bench", *arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    results = json.loads(run("--size", "1024", "--json")[1])["results"]
+    results = json.loads(run_command(capsys, "bench", "--size", 1024, "--json")[1])["results"]
     assert [result["name"] for result in results] == list(CASES)
     assert all(result["weights_per_second"] > 0 for result in results)
-    assert "7.938x" in run("--size", "1024")[1]
-    assert run("--size", "3") == (1, "", "error: size must be from 16 to 268435456, not 3\n")
+    assert "7.938x" in run_command(capsys, "bench", "--size", 1024)[1]
+    assert error_line(capsys, "bench", "--size", 3) == "size must be from 16 to 268435456, not 3"

@@ -2,8 +2,6 @@ import base64
 import csv
 import io
 import json
-import subprocess
-import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -12,7 +10,7 @@ import pytest
 import bitwright as bw
 from tests.arrays import random
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, packages_imported, run_command
 from tests.toy_models import save_model, toy_tensors
 
 AWKWARD = ["<script>alert(1)</script>", "[red]x[/red]", "=1+1", "@SUM(1)", r"$\nothing{$", 'a;"=b']
@@ -84,8 +82,7 @@ def test_an_export_cannot_replace_the_model(capsys, awkward):
     weights = awkward / "model.safetensors"
     before = weights.read_bytes()
     for option in "--html", "--csv":
-        status, _, errors = run_command(capsys, "analyze", awkward, option, weights)
-        assert (status, "must end in" in errors) == (1, True)
+        assert "must end in" in error_line(capsys, "analyze", awkward, option, weights)
     assert weights.read_bytes() == before
 
 
@@ -117,6 +114,5 @@ def test_a_quantized_tensor_shows_its_parts():
 
 def test_showing_a_result_loads_no_extra(awkward):
     code = "import sys, bitwright as bw; r = bw.inspect(sys.argv[1]); r.to_csv(); r.to_html()\n"
-    code += "from bitwright import Report, plot_weights; print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code, awkward], capture_output=True, check=True)
-    assert not {b"matplotlib", b"pandas", b"distributed"} & set(done.stdout.split())
+    code += "from bitwright import Report, plot_weights"
+    assert not {"matplotlib", "pandas", "distributed"} & packages_imported("-c", code, awkward)

@@ -8,14 +8,8 @@ from bitwright.analysis.layers import by_layer
 from bitwright.analysis.results import TensorResult
 from tests.arrays import random
 from tests.peers import require_module
-from tests.toy_models import save_model, toy_tensors
 
 require_module("matplotlib")
-
-
-@pytest.fixture
-def source(tmp_path):
-    return save_model(tmp_path / "m", toy_tensors())
 
 
 def drawn(figure):

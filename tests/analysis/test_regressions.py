@@ -10,7 +10,7 @@ import bitwright as bw
 from bitwright.analysis import benchmark
 from bitwright.analysis.timing import ROUNDS, Timing
 from tests.arrays import random
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 from tests.toy_models import save_model, toy_tensors
 
 
@@ -113,6 +113,4 @@ def test_what_was_not_compared_is_said():
 )
 def test_a_bad_baseline_is_one_line(capsys, tmp_path, suite, edit, cause):
     (old := tmp_path / "old.json").write_text(edit(suite.to_json()))
-    status, text, errors = run_command(capsys, "bench", "-n", 1024, "--baseline", old)
-    assert (status, text, errors.count("\n")) == (1, "", 1)
-    assert cause in errors
+    assert cause in error_line(capsys, "bench", "-n", 1024, "--baseline", old)

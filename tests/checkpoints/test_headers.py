@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import os
 import re
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +11,7 @@ import pytest
 
 import bitwright as bw
 from tests.gguf_files import write_gguf
+from tests.processes import run_python
 from tests.toy_models import save_model
 
 COMMIT = "0" * 40
@@ -59,13 +57,11 @@ def on_hub(tmp_path):
         def log_message(self, *_):
             pass
 
-    def run(*arguments):
+    def run(*arguments, status=0):
         variables = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "*"}
         variables |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "cache")}
         variables |= {"HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-        command = [sys.executable, "-m", "bitwright", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
-        return done, sum(sent)
+        return run_python("-m", "bitwright", *arguments, status=status, **variables), sum(sent)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
@@ -73,13 +69,12 @@ def on_hub(tmp_path):
         server.shutdown()
 
 
-def test_sharded_safetensors_are_estimated_and_refused_from_headers(on_hub, tmp_path):
+def test_sharded_safetensors_are_estimated_and_refused_from_headers(on_hub, tmp_path, out):
     tensors = {"wte.weight": TABLE, "lm_head.weight": TABLE, "h.0.fc.weight": TABLE[:64]}
     folder = save_model(tmp_path / "repository", tensors, CONFIG | {"tie_word_embeddings": True}, 2)
     done, _ = on_hub("estimate", "toy/model", "-f", "nf4", "--json")
-    assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["total"] == bw.estimate_memory(folder, "nf4").total
-    done, sent = on_hub("quantize", "toy/model", "-o", tmp_path / "q.safetensors", "--size", "1MB")
+    done, sent = on_hub("quantize", "toy/model", "-o", out, "--size", "1MB", status=1)
     assert "cannot fit a size of 1 MB" in done.stderr
     assert sent < 1_000_000
 

@@ -12,11 +12,6 @@ from tests.arrays import assert_identical, random
 from tests.toy_models import save_model, toy_tensors
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.safetensors"
-
-
 @pytest.mark.parametrize(
     "format", ["int4-g32-asym", "int8", "int3-ch-f16", "q4_0", "nf4-dq", "lloyd3"]
 )

@@ -1,19 +1,12 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 import bitwright
 from tests.arrays import random
 from tests.gguf_files import write_gguf
-from tests.processes import run_command
-from tests.toy_models import save_model, toy_tensors
-
-
-@pytest.fixture
-def source(tmp_path):
-    return save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"})
+from tests.processes import error_line, packages_imported, run_command, run_python
+from tests.toy_models import save_model
 
 
 def test_quantize_ends_with_size_bits_sqnr_and_the_worst_tensors(capsys, source, tmp_path):
@@ -59,20 +52,13 @@ def test_json_alone_and_the_commands_agree(capsys, source, tmp_path):
 )
 def test_bad_input_is_one_line(capsys, source, tmp_path, monkeypatch, options, cause):
     monkeypatch.chdir(tmp_path)
-    status, text, errors = run_command(capsys, "quantize", source, "-o", "q.safetensors", *options)
-    assert (status, text) == (1, "")
-    assert errors.startswith("error: ")
-    assert cause in errors
-    assert errors.count("\n") == 1
+    assert cause in error_line(capsys, "quantize", source, "-o", "q.safetensors", *options)
 
 
 @pytest.mark.parametrize("command", ["--help", "inspect"])
 def test_quick_commands_import_neither_numba_nor_torch(source, command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "bitwright", command, source]
-    imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
-    assert "typer" in imports
-    assert " numba" not in imports
-    assert " torch" not in imports
+    imports = packages_imported("-m", "bitwright", command, source)
+    assert imports & {"typer", "numba", "torch"} == {"typer"}
 
 
 def test_the_version_needs_no_installation(capsys):
@@ -90,8 +76,7 @@ def test_a_percentile_reaches_the_weights(capsys, tmp_path, monkeypatch, command
     assert result.get("results", [result])[0]["mse"] == pytest.approx(expected)
 
 
-def test_a_name_that_the_output_cannot_encode_is_spelled_out(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+def test_a_name_that_the_output_cannot_encode_is_spelled_out(tmp_path):
     model = save_model(tmp_path, {"层.weight": random(8, 64)})
-    output = subprocess.check_output([sys.executable, "-m", "bitwright", "inspect", model])
-    assert rb"\u5c42.weight" in output
+    output = run_python("-m", "bitwright", "inspect", model, PYTHONIOENCODING="cp1252").stdout
+    assert r"\u5c42.weight" in output

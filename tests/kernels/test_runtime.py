@@ -4,8 +4,6 @@ import hashlib
 import multiprocessing
 import os
 import platform
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,22 +11,14 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from bitwright.threads import map_in_threads
 from tests.arrays import student_t
+from tests.processes import packages_imported, run_python
 
 WEIGHTS = student_t((700, 2048))
 
 
 def digest(name="q4_0"):
     return hashlib.sha256(bw.quantize(WEIGHTS, name).data).hexdigest()
-
-
-def run_python(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def digests_elsewhere(names, **environment):
@@ -39,17 +29,11 @@ for name in {names}:
     q = bw.quantize(w, name, "minmax")
     print(hashlib.sha256(q.data.tobytes() + q.dequantize(np.float16).tobytes()).hexdigest())
 """
-    return run_python(code, **environment)
-
-
-@pytest.fixture
-def default_threads():
-    yield
-    bw.set_threads(None)
+    return run_python("-c", code, **environment).stdout
 
 
 @pytest.mark.parametrize("name", ["q4_0", "q4_k", "int4", "nf4-dq"])
-def test_results_are_the_same_at_any_thread_count(name, default_threads):
+def test_results_are_the_same_at_any_thread_count(name):
     results = set()
     for count in (1, 2, 5):
         bw.set_threads(count)
@@ -57,19 +41,9 @@ def test_results_are_the_same_at_any_thread_count(name, default_threads):
     assert len(results) == 1
 
 
-def test_bad_thread_counts():
-    with pytest.raises(bw.BitwrightError, match="not 0"):
-        bw.set_threads(0)
-
-
 def test_calls_from_several_threads():
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(digest, ["q4_0"] * 24)) == {digest()}
-
-
-def test_an_error_in_one_job_reaches_the_caller():
-    with pytest.raises(ZeroDivisionError):
-        map_in_threads(lambda number: 1 / number, range(-20, 20))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -93,7 +67,7 @@ from bitwright import Format
 from bitwright.kernels.encode import encoder
 print(len(encoder(Format.parse("q4_0"), "minmax").stats.cache_misses))
 """
-    assert run_python(code) == "0"
+    assert run_python("-c", code).stdout == "0\n"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 processors")
@@ -117,5 +91,4 @@ def test_sixteen_bit_input_is_never_widened_whole(order):
 
 
 def test_importing_the_package_loads_no_numba():
-    code = "import sys, bitwright as bw; bw.Format, bw.quantize; print('numba' in sys.modules)"
-    assert run_python(code) == "False"
+    assert "numba" not in packages_imported("-c", "import bitwright as bw; bw.Format, bw.quantize")

@@ -118,11 +118,8 @@ def test_dare_draws_independently_and_the_same_on_any_threads():
         bw.set_threads(threads)
         return bw.merge([zeros + 1, zeros + 2], "dare", base=zeros, seed=7).astype(int)
 
-    try:
-        drawn = draw(1)
-        assert_identical(drawn, draw(3))
-    finally:
-        bw.set_threads(None)
+    drawn = draw(1)
+    assert_identical(drawn, draw(3))
     neighbours = np.bincount(4 * drawn[::2] + drawn[1::2]) / (len(drawn) / 2)
     assert_allclose(neighbours, 1 / 16, rtol=0.04)
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +9,7 @@ from tests import tiny
 from tests.arrays import assert_identical, random
 from tests.llama_cpp import llama_logits
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, run_command, run_python
 from tests.toy_models import save_model, toy_tensors
 
 UP = "model.layers.1.up_proj.weight"
@@ -88,8 +86,8 @@ def test_a_nan_names_its_model_and_leaves_no_output(capsys, tmp_path):
     broken = toy_tensors()
     broken[UP][2, 3] = ml_dtypes.bfloat16("nan")
     models = save_model(tmp_path / "good", toy_tensors()), save_model(tmp_path / "bad", broken)
-    status, _, errors = run_command(capsys, "merge", *models, "-o", tmp_path / "out")
-    assert (status, errors) == (1, f"error: {UP}: {models[1]} has NaN at position (2, 3)\n")
+    message = error_line(capsys, "merge", *models, "-o", tmp_path / "out")
+    assert message == f"{UP}: {models[1]} has NaN at position (2, 3)"
     assert {path.name for path in tmp_path.iterdir()} == {"good", "bad"}
 
 
@@ -108,7 +106,7 @@ def test_merged_straight_to_gguf_without_torch_it_runs_in_llama_cpp(tmp_path):
         "import sys, bitwright as bw; *models, base, out = sys.argv[1:]; "
         "bw.merge(models, 'ties', base=base, output=out); assert 'torch' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", script, *models, base, tmp_path / "m.gguf"], check=True)
+    run_python("-c", script, *models, base, tmp_path / "m.gguf")
     tokens, logits = llama_logits(tmp_path / "m.gguf", "wrap the text")
 
     torch, transformers = map(require_module, ("torch", "transformers"))

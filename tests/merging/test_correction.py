@@ -52,13 +52,10 @@ def test_threads_change_neither_the_adapter_nor_those_of_blas(tmp_path):
     model, packed = save_model(tmp_path / "m", tensors), tmp_path / "q.safetensors"
     bw.compress(model, packed, "int3-g32")
     before, written = threadpool_info(), []
-    try:
-        for count in 1, 3:
-            bw.set_threads(count)
-            folder = bw.correct(model, packed, tmp_path / str(count), 4).path
-            written.append((folder / "adapter_model.safetensors").read_bytes())
-    finally:
-        bw.set_threads(None)
+    for count in 1, 3:
+        bw.set_threads(count)
+        folder = bw.correct(model, packed, tmp_path / str(count), 4).path
+        written.append((folder / "adapter_model.safetensors").read_bytes())
     assert written[0] == written[1]
     assert threadpool_info() == before
 

@@ -9,7 +9,7 @@ from bitwright.merging.adapter import write_adapter
 from tests import tiny
 from tests.arrays import assert_identical, random
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 from tests.toy_models import save_model, toy_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -169,11 +169,8 @@ def test_the_commands_take_an_adapter(capsys, tmp_path):
         for more in ((), ("--lora", adapter))
     )
     assert json.loads(plain)["results"][0]["mse"] < json.loads(adapted)["results"][0]["mse"]
-    status, _, errors = run_command(capsys, "inspect", base, "--lora", base)
-    assert (status, errors) == (
-        1,
-        f"error: {base}: is no PEFT adapter: it has no adapter_config.json\n",
-    )
+    message = error_line(capsys, "inspect", base, "--lora", base)
+    assert message == f"{base}: is no PEFT adapter: it has no adapter_config.json"
 
 
 @pytest.mark.parametrize(

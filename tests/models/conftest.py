@@ -4,14 +4,8 @@ from tests import tiny
 
 
 @pytest.fixture(autouse=True)
-def sample_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "bitwright"
-
-
-@pytest.fixture(scope="session")
-def llama(tmp_path_factory):
-    return tiny.save_model(tmp_path_factory.mktemp("llama"), tie_word_embeddings=False)
+def sample_cache(sample_cache):
+    return sample_cache
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 import bitwright as bw
 from tests import tiny
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 
 torch, transformers = require_module("torch"), require_module("transformers")
 
@@ -158,6 +158,4 @@ def test_the_command_samples_by_default_and_reports_each_layer(capsys, llama, tm
     ],
 )
 def test_a_bad_request_is_one_line(capsys, llama, tmp_path, options, cause):
-    status, _, errors = run_command(capsys, "quantize", llama, "-o", tmp_path / "q.gguf", *options)
-    assert (status, errors.count("\n")) == (1, 1)
-    assert cause in errors
+    assert cause in error_line(capsys, "quantize", llama, "-o", tmp_path / "q.gguf", *options)

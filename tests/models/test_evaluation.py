@@ -8,7 +8,7 @@ import bitwright as bw
 from bitwright.models.scores import Estimate
 from tests import llama_cpp
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 
 require_module("transformers")
 
@@ -54,6 +54,4 @@ def test_the_command_compares_files_in_pairs(capsys, llama, gpt2, text, tmp_path
     assert json.loads(out)["comparisons"][0]["kl_difference"]["high"] < 0
     _, out, _ = run_command(capsys, "eval", llama, *files, *options)
     assert re.search(r"coarse\.gguf +-0\.\d+ \(.*\) +first", out)
-    status, _, errors = run_command(capsys, "eval", gpt2, files[1], *options)
-    assert (status, errors.count("\n")) == (1, 1)
-    assert "coarse.gguf" in errors
+    assert "coarse.gguf" in error_line(capsys, "eval", gpt2, files[1], *options)

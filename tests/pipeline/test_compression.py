@@ -1,6 +1,4 @@
 import errno
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +11,8 @@ from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.pipeline import plan_output, ready_slabs, write_output
 from tests.arrays import assert_identical, random
 from tests.gguf_files import write_skeleton
+from tests.processes import run_python
 from tests.toy_models import save_model, toy_tensors
-
-
-@pytest.fixture
-def source(tmp_path):
-    return save_model(tmp_path / "m", toy_tensors(), {"model_type": "toy"})
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.safetensors"
 
 
 def formats_of(source, out, rules):
@@ -97,7 +86,7 @@ def test_a_kill_leaves_nothing_under_the_outputs_name(source, out):
         "import os, sys, bitwright as bw;"
         "bw.compress(*sys.argv[1:], 'bf16', progress=lambda done, _: done and os._exit(9))"
     )
-    assert subprocess.run([sys.executable, "-c", script, source, out]).returncode == 9
+    run_python("-c", script, source, out, status=9)
     assert not out.exists()
 
 

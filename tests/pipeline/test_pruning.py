@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
 from tests.arrays import assert_identical, random
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 from tests.pruning import reference
 from tests.toy_models import save_model, toy_tensors
 
@@ -16,15 +16,10 @@ TENSORS = toy_tensors()
 LAYERS = [name for name in TENSORS if name.endswith("proj.weight")]
 
 
-@pytest.fixture
-def model(tmp_path):
-    return save_model(tmp_path / "model", TENSORS, {"model_type": "toy"})
-
-
 @pytest.mark.parametrize("output", ["out.safetensors", "folder"])
 @pytest.mark.parametrize("sparsity", [0.5, "2:4"])
-def test_layers_are_pruned_and_everything_else_is_copied(model, tmp_path, output, sparsity):
-    report = bw.prune_model(model, tmp_path / output, sparsity)
+def test_layers_are_pruned_and_everything_else_is_copied(source, tmp_path, output, sparsity):
+    report = bw.prune_model(source, tmp_path / output, sparsity)
     loaded = bw.load(tmp_path / output)
     assert set(loaded) == set(TENSORS)
     for name, weights in TENSORS.items():
@@ -84,32 +79,32 @@ def test_one_threshold_runs_over_the_checkpoint(tmp_path):
     np.testing.assert_array_equal(np.stack(list(bw.load(tmp_path / "out").values())) != 0, expected)
 
 
-def test_statistics_serve_any_network(model, tmp_path):
+def test_statistics_serve_any_network(source, tmp_path):
     stats = bw.ActivationStats.from_activations(reference.correlated_inputs(300, 64))
     out, name = tmp_path / "out.safetensors", "model.layers.1.up_proj.weight"
-    report = bw.prune_model(model, out, 0.6, "sparsegpt", stats={"layers.1.up_proj": stats})
+    report = bw.prune_model(source, out, 0.6, "sparsegpt", stats={"layers.1.up_proj": stats})
     expected = bw.prune(TENSORS[name], 0.6, "sparsegpt", stats=stats)
     assert_identical(bw.load(out)[name], expected.weights)
     assert [t.name for t in report.tensors if not t.notes] == [name]
     with pytest.raises(bw.TensorError, match=r"down_proj\.weight: the statistics cover 64"):
-        bw.prune_model(model, out, stats={"layers.1.down_proj": stats})
+        bw.prune_model(source, out, stats={"layers.1.down_proj": stats})
 
 
-def test_rounding_with_statistics_keeps_even_a_few_zeros(model, tmp_path):
+def test_rounding_with_statistics_keeps_even_a_few_zeros(source, tmp_path):
     stats = bw.ActivationStats.from_activations(reference.correlated_inputs(300, 64))
     out, name = tmp_path / "out.safetensors", "model.layers.1.up_proj.weight"
-    bw.prune_model(model, out, 0.04, "wanda", scope="tensor", stats={name: stats}, format="q8_0")
+    bw.prune_model(source, out, 0.04, "wanda", scope="tensor", stats={name: stats}, format="q8_0")
     mask = bw.prune(TENSORS[name], 0.04, "wanda", scope="tensor", stats=stats).mask
     assert not np.asarray(bw.load(out)[name])[~mask].any()
 
 
-def test_the_command_selects_tensors_and_reports_json(model, tmp_path, capsys):
+def test_the_command_selects_tensors_and_reports_json(source, tmp_path, capsys):
     options = "--sparsity", "75%", "--exclude", "layers.1", "--embeddings"
-    status, out, _ = run_command(capsys, "prune", model, "-o", tmp_path / "a", *options, "--json")
+    status, out, _ = run_command(capsys, "prune", source, "-o", tmp_path / "a", *options, "--json")
     tensors = {tensor["name"]: tensor["sparsity"] for tensor in json.loads(out)["tensors"]}
     names = ["model.embed_tokens.weight", *(name for name in LAYERS if ".1." not in name)]
     assert (status, tensors) == (0, dict.fromkeys(names, 0.75))
-    assert "75.00%" in run_command(capsys, "prune", model, "-o", tmp_path / "b", *options)[1]
+    assert "75.00%" in run_command(capsys, "prune", source, "-o", tmp_path / "b", *options)[1]
 
 
 @pytest.mark.parametrize(
@@ -123,12 +118,11 @@ def test_the_command_selects_tensors_and_reports_json(model, tmp_path, capsys):
         (["--method", "depth", "--sparsity", "2:4"], "takes a share"),
     ],
 )
-def test_a_bad_request_is_one_line_and_writes_nothing(model, tmp_path, capsys, options, message):
-    status, _, error = run_command(
-        capsys, "prune", model, "-o", tmp_path / "o.safetensors", *options
+def test_a_bad_request_is_one_line_and_writes_nothing(source, tmp_path, capsys, options, message):
+    assert message in error_line(
+        capsys, "prune", source, "-o", tmp_path / "o.safetensors", *options
     )
-    assert (status, error.count("\n"), message in error) == (1, 1, True)
-    assert list(tmp_path.iterdir()) == [model]
+    assert list(tmp_path.iterdir()) == [source]
 
 
 @pytest.mark.parametrize("scope", ["tensor", "global"])

@@ -17,7 +17,7 @@ from tests.arrays import random
 from tests.gguf_files import write_skeleton
 from tests.peers import require_module
 from tests.pipeline.test_importance import CONFIG, INNER, WIDTH
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 from tests.toy_models import save_model
 
 LAYERS = 48  # Twice as many matrices, which is more than may be waiting at once.
@@ -176,6 +176,6 @@ def test_no_scheduler_is_one_line(capsys, source, monkeypatch):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{not_listening.getsockname()[1]}"
-        status, _, errors = run_command(capsys, "analyze", source, "--scheduler", address)
-    assert (status, errors.count("\n")) == (1, 1)
-    assert "no Dask scheduler answered" in errors
+        assert "no Dask scheduler answered" in error_line(
+            capsys, "analyze", source, "--scheduler", address
+        )

@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from tests.arrays import random
 from tests.gguf_files import write_gguf
 from tests.llama_cpp import log_through
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, packages_imported, run_command
 from tests.toy_models import save_model, toy_tensors
 
 MIB = 1 << 20
@@ -57,8 +55,7 @@ def test_a_config_alone_gives_the_same(tmp_path, model_type):
 def test_an_architecture_that_we_cannot_convert_gets_the_presets_mix(tmp_path):
     folder = tiny.save_model(tmp_path, num_hidden_layers=8, intermediate_size=256)
     exact = bw.estimate_memory(folder, "q4_k_m")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"model_type": "granite"}))
+    tiny.edit_json(folder / "config.json", model_type="granite")
     guessed = bw.estimate_memory(folder, "q4_k_m")
     assert guessed.weights == exact.weights
     assert (exact.basis("weights"), guessed.basis("weights")) == ("exact", "estimated")
@@ -197,16 +194,13 @@ def test_adapters_come_from_real_shapes(llama):
     ],
 )
 def test_bad_options_are_named(llama, capsys, options, cause):
-    status, _, errors = run_command(capsys, "estimate", llama, *options)
-    assert status == 1
-    assert cause in errors
+    assert cause in error_line(capsys, "estimate", llama, *options)
 
 
-def test_estimate_imports_nothing_slow(llama):
-    command = [sys.executable, "-X", "importtime", "-m", "bitwright", "estimate", llama, "-fq4_0"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "KV cache" in done.stdout
-    assert not re.search(r" (numba|torch|scipy|huggingface_hub)", done.stderr)
+def test_estimate_imports_nothing_slow(llama, capsys):
+    assert "KV cache" in run_command(capsys, "estimate", llama, "-fq4_0")[1]
+    imports = packages_imported("-m", "bitwright", "estimate", llama, "-fq4_0")
+    assert not imports & {"numba", "torch", "scipy", "huggingface_hub"}
 
 
 def test_fine_tuning_a_lone_vector(tmp_path):

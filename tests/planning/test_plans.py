@@ -11,7 +11,7 @@ from tests.arrays import random
 from tests.gguf_files import write_gguf
 from tests.llama_cpp import llama_logits
 from tests.peers import require_module
-from tests.processes import run_command
+from tests.processes import error_line, run_command
 from tests.toy_models import save_model
 
 
@@ -127,9 +127,7 @@ def test_refusals_come_before_any_work(llama, tmp_path, monkeypatch, capsys, opt
     monkeypatch.delattr(Planner, "plan")
     monkeypatch.delattr("bitwright.pipeline.limited.measured_sensitivities")
     (tmp_path / "kept.json").write_text("{}")
-    status, _, errors = run_command(capsys, "quantize", llama, "-o", "m.gguf", *options)
-    assert status == 1
-    assert cause in errors
+    assert cause in error_line(capsys, "quantize", llama, "-o", "m.gguf", *options)
     assert [path.name for path in tmp_path.iterdir()] == ["kept.json"]
 
 

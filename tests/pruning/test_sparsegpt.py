@@ -75,10 +75,7 @@ def test_nan_is_located(method, sparsity):
 def test_the_result_does_not_depend_on_threads_or_memory_order(method):
     expected = bw.prune(WEIGHTS, 0.5, method, stats=STATS).weights
     bw.set_threads(1)
-    try:
-        actual = bw.prune(np.asfortranarray(WEIGHTS), 0.5, method, stats=STATS).weights
-    finally:
-        bw.set_threads(None)
+    actual = bw.prune(np.asfortranarray(WEIGHTS), 0.5, method, stats=STATS).weights
     np.testing.assert_array_equal(actual, expected)
 
 
