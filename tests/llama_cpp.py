@@ -1,6 +1,7 @@
 """llama.cpp's programs, and what they make of a file."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -15,13 +16,13 @@ def run(program, *arguments):
     return done
 
 
-def log_through(marker, program, *arguments):
+def log_through(pattern, program, *arguments):
     """llama.cpp logs from a thread that it does not wait for, so a busy machine can cut it."""
     for _ in range(10):
         done = run(program, *arguments)
-        if marker in done.stdout + done.stderr:
-            return done.stdout + done.stderr
-    raise AssertionError(f"{program} never logged {marker!r}")
+        if re.search(pattern, log := done.stdout + done.stderr):
+            return log
+    raise AssertionError(f"{program} never logged {pattern!r}")
 
 
 def llama_tokens(model, text):

@@ -74,3 +74,15 @@ def gptq(weights, hessian, steps, low, high):
         out[:, column] = np.clip(np.rint(remaining[:, k] / step), low, high) * step
         remaining[:, k:] -= np.outer((remaining[:, k] - out[:, column]) / upper[k, k], upper[k, k:])
     return out
+
+
+def output_error(weights, changed, inputs):
+    return np.sum(((weights - changed) @ inputs.T) ** 2) / np.sum((weights @ inputs.T) ** 2)
+
+
+def joined_slabs(slabs):
+    """The bytes of each part, from the parts of each slab."""
+    return {
+        name: b"".join(parts[name].tobytes() for parts in slabs if name in parts)
+        for name in slabs[0]
+    }

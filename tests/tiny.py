@@ -4,6 +4,10 @@ import functools
 import inspect
 import json
 import textwrap
+from contextlib import contextmanager
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from tests.peers import require_module
 
@@ -59,6 +63,30 @@ def save_model(folder, model_type="llama", dtype="float32", **settings):
     model.to(getattr(torch, dtype)).save_pretrained(folder)
     (folder / "tokenizer.json").write_text(_default_tokenizer(), encoding="utf-8")
     return folder
+
+
+def load_network(folder, **options):
+    return require_module("transformers").AutoModelForCausalLM.from_pretrained(folder, **options)
+
+
+def logits(network, ids):
+    torch = require_module("torch")
+    with torch.no_grad():
+        return network(torch.tensor(np.atleast_2d(ids)).long()).logits
+
+
+def kl_divergence(original, changed, ids):
+    exact, other = (logits(network, ids).log_softmax(-1) for network in (original, changed))
+    return (exact.exp() * (exact - other)).sum(-1).mean().item()
+
+
+@contextmanager
+def editing_weights(folder):
+    """Gives the tensors by name, and saves them as they are left."""
+    path = folder / "model.safetensors"
+    tensors = {name: weights.copy() for name, weights in load_file(path).items()}
+    yield tensors
+    save_file(tensors, path)
 
 
 def edit_json(path, without=(), **changes):

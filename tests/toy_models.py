@@ -8,6 +8,8 @@ from safetensors.numpy import save_file
 
 from tests.arrays import random
 
+COMMIT = "0" * 40
+
 
 def toy_tensors(layers=(0, 1, 10), dtype=ml_dtypes.bfloat16):
     tensors = {
@@ -25,6 +27,22 @@ def toy_tensors(layers=(0, 1, 10), dtype=ml_dtypes.bfloat16):
     return tensors
 
 
+def llama_parts(layers, seed=0):
+    """A config, and as much of a Llama as the choice of importance without data looks at."""
+    config = {
+        "model_type": "llama", "hidden_size": 64, "intermediate_size": 96, "vocab_size": 40,
+        "num_hidden_layers": layers, "num_attention_heads": 2, "max_position_embeddings": 64,
+        "rms_norm_eps": 1e-5, "tie_word_embeddings": True,
+    }  # fmt: skip
+    tensors = {"model.embed_tokens.weight": random(40, 64), "model.norm.weight": np.ones(64)}
+    for layer in range(layers):
+        prefix, own = f"model.layers.{layer}", seed + layer
+        tensors[f"{prefix}.input_layernorm.weight"] = np.ones(64)
+        tensors[f"{prefix}.self_attn.q_proj.weight"] = random(64, 64, seed=own)
+        tensors[f"{prefix}.mlp.down_proj.weight"] = random(64, 96, seed=own)
+    return config, tensors
+
+
 def save_model(folder, tensors, config=None, shards=1):
     folder.mkdir(parents=True, exist_ok=True)
     if config is not None:
@@ -40,3 +58,17 @@ def save_model(folder, tensors, config=None, shards=1):
         save_file({n: t for n, t in tensors.items() if shard_of[n] == shard}, folder / shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
     return folder
+
+
+def write_raw(path, header, payload=b"", padding=b""):
+    """A safetensors file with any header at all."""
+    text = json.dumps(header).encode() + padding
+    path.write_bytes(len(text).to_bytes(8, "little") + text + payload)
+    return path
+
+
+def cached_snapshot(cache, repository):
+    """The folder of a repository's main revision, in a hub cache."""
+    (cache / repository / "refs").mkdir(parents=True)
+    (cache / repository / "refs" / "main").write_text(COMMIT)
+    return cache / repository / "snapshots" / COMMIT

@@ -116,3 +116,9 @@ def test_showing_a_result_loads_no_extra(awkward):
     code = "import sys, bitwright as bw; r = bw.inspect(sys.argv[1]); r.to_csv(); r.to_html()\n"
     code += "from bitwright import Report, plot_weights"
     assert not {"matplotlib", "pandas", "distributed"} & packages_imported("-c", code, awkward)
+
+
+def test_control_characters_in_a_name_are_spelled_out(tmp_path):
+    inspection = bw.inspect(save_model(tmp_path, {"<b>[red]\x1b[2J": random(2, 2)}))
+    assert "&lt;b&gt;" in inspection._repr_html_()
+    assert r"<b>[red]\x1b[2J" in str(inspection)

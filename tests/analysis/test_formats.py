@@ -41,12 +41,6 @@ def test_a_lossless_result_is_strict_json():
     assert json.loads(text, parse_constant=pytest.fail)["results"][0]["sqnr_db"] is None
 
 
-def test_names_stay_text(tmp_path):
-    inspection = bw.inspect(save_model(tmp_path, {"<b>[red]\x1b[2J": random(2, 2)}))
-    assert "&lt;b&gt;" in inspection._repr_html_()
-    assert r"<b>[red]\x1b[2J" in str(inspection)
-
-
 def test_a_format_that_the_model_has_already_is_lossless(tmp_path):
     source = save_model(tmp_path / "m", toy_tensors())
     assert bw.analyze(source, "bf16")[0].sqnr_db == math.inf

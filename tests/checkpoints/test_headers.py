@@ -12,9 +12,8 @@ import pytest
 import bitwright as bw
 from tests.gguf_files import write_gguf
 from tests.processes import run_python
-from tests.toy_models import save_model
+from tests.toy_models import COMMIT, save_model
 
-COMMIT = "0" * 40
 CONFIG = {"model_type": "toy", "n_layer": 2, "n_embd": 1024, "n_head": 8}
 TABLE = np.ones((4096, 1024), np.float32)
 

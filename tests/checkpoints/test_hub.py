@@ -7,9 +7,7 @@ from huggingface_hub.utils import filter_repo_objects
 import bitwright as bw
 from bitwright.checkpoints.hub import Reference, fetch_folder, locate
 from tests.gguf_files import write_skeleton
-from tests.toy_models import save_model, toy_tensors
-
-COMMIT = "0" * 40
+from tests.toy_models import COMMIT, cached_snapshot, save_model, toy_tensors
 
 
 @pytest.fixture
@@ -31,12 +29,9 @@ def requests(tmp_path, monkeypatch):
 
 @pytest.fixture
 def snapshot(tmp_path):
-    repository = tmp_path / "models--toy--model"
-    folder = repository / "snapshots" / COMMIT
+    folder = cached_snapshot(tmp_path, "models--toy--model")
     save_model(folder, toy_tensors(), {"model_type": "toy"}, shards=2)
     (folder / "tokenizer.json").write_text("{}")
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(COMMIT)
     return folder
 
 

@@ -9,7 +9,7 @@ import pytest
 import bitwright as bw
 from bitwright.checkpoints.opening import open_checkpoint
 from tests.arrays import random
-from tests.toy_models import save_model, toy_tensors
+from tests.toy_models import save_model, toy_tensors, write_raw
 
 ODD_VALUES = [
     None,
@@ -96,8 +96,7 @@ def test_changed_records_in_our_metadata(tmp_path, source):
     header, rng, accepted = json.loads(clean[8:end]), np.random.default_rng(1), []
     for _ in range(400):
         metadata = mutate_json(header["__metadata__"], rng)
-        text = json.dumps(header | {"__metadata__": metadata}).encode()
-        path.write_bytes(len(text).to_bytes(8, "little") + text + clean[end:])
+        write_raw(path, header | {"__metadata__": metadata}, clean[end:])
         accepted.append(read_all(path))
     assert 0 < sum(accepted) < len(accepted) / 2
 

@@ -7,13 +7,7 @@ import pytest
 import bitwright as bw
 from bitwright.checkpoints.opening import open_checkpoint
 from tests.arrays import assert_identical, random
-from tests.toy_models import save_model, toy_tensors
-
-
-def write_raw(path, header, payload=b"", padding=b""):
-    text = json.dumps(header).encode() + padding
-    path.write_bytes(len(text).to_bytes(8, "little") + text + payload)
-    return path
+from tests.toy_models import save_model, toy_tensors, write_raw
 
 
 def entry(dtype, shape, end):

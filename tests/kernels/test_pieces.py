@@ -5,7 +5,7 @@ import pytest
 import bitwright as bw
 from bitwright.kernels.copies import transposer
 from bitwright.kernels.floats import raw
-from tests.arrays import student_t
+from tests.arrays import stored_bytes, student_t
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])
@@ -31,6 +31,6 @@ def test_bands_of_a_column_major_matrix_give_the_same_bytes_and_error(name, shap
         bw.quantize(each, name, importance=importance)
         for each in (weights, np.asfortranarray(weights))
     )
-    assert all(np.array_equal(part, actual.parts[key]) for key, part in expected.parts.items())
+    assert stored_bytes(actual) == stored_bytes(expected)
     error = bw.compare(np.asfortranarray(weights), expected).mse
     assert error == pytest.approx(bw.compare(weights, expected).mse, rel=1e-5)

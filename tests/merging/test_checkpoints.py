@@ -8,7 +8,6 @@ import bitwright as bw
 from tests import tiny
 from tests.arrays import assert_identical, random
 from tests.llama_cpp import llama_logits
-from tests.peers import require_module
 from tests.processes import error_line, run_command, run_python
 from tests.toy_models import save_model, toy_tensors
 
@@ -109,10 +108,8 @@ def test_merged_straight_to_gguf_without_torch_it_runs_in_llama_cpp(tmp_path):
     run_python("-c", script, *models, base, tmp_path / "m.gguf")
     tokens, logits = llama_logits(tmp_path / "m.gguf", "wrap the text")
 
-    torch, transformers = map(require_module, ("torch", "transformers"))
     bw.merge(models, "ties", base=base, output=tmp_path / "folder")
-    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "folder")
-    expected = network(torch.tensor(tokens[None]).long()).logits[0, -1].detach().numpy()
+    expected = tiny.logits(tiny.load_network(tmp_path / "folder"), tokens)[0, -1]
     np.testing.assert_allclose(logits, expected, atol=2e-3)
 
 

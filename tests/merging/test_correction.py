@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,20 +95,15 @@ def test_refusals_leave_nothing(tmp_path):
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
 def test_peft_loads_it_and_calibration_helps(tmp_path, model_type):
-    torch, peft, transformers = map(require_module, ("torch", "peft", "transformers"))
-    load = transformers.AutoModelForCausalLM.from_pretrained
+    peft, load = require_module("peft"), tiny.load_network
     full = tiny.save_model(tmp_path / "full", model_type)
     # As GPT-2's own file has them.
     bare = {name.removeprefix("transformer."): t for name, t in bw.load(full).items()}
     model = save_model(tmp_path / "m", bare, bw.load(full).checkpoint.config)
     bw.compress(model, tmp_path / "q.safetensors", "int3-g32", embedding_type="int8-ch")
     bw.compress(tmp_path / "q.safetensors", tmp_path / "decoded", "f32")
-    ids = torch.from_numpy(np.random.default_rng(1).integers(0, 640, (8, 64)))
-    exact = load(model)(ids).logits.log_softmax(-1)
-
-    def divergence(network):
-        return (exact.exp() * (exact - network(ids).logits.log_softmax(-1))).sum(-1).mean().item()
-
+    ids = np.random.default_rng(1).integers(0, 640, (8, 64))
+    divergence = partial(tiny.kl_divergence, load(model), ids=ids)
     divergences = [divergence(load(tmp_path / "decoded"))]
     for name, calibrate in ("plain", None), ("calibrated", IDS):
         bw.correct(model, tmp_path / "q.safetensors", tmp_path / name, 8, calibrate=calibrate)
@@ -121,7 +117,7 @@ def test_it_trains_on_a_packed_folder(tmp_path):
     model = tiny.save_model(tmp_path / "m")
     bw.compress(model, tmp_path / "q", "int3-g32")
     bw.correct(model, tmp_path / "q", tmp_path / "a", 4)
-    network = transformers.AutoModelForCausalLM.from_pretrained(
+    network = tiny.load_network(
         tmp_path / "q", quantization_config=transformers.CompressedTensorsConfig(dequantize=True)
     )
     network = peft.PeftModel.from_pretrained(network, tmp_path / "a", is_trainable=True)

@@ -54,10 +54,6 @@ def train(network, folder, **settings):
     return tuned
 
 
-def load_network(folder):
-    return require_module("transformers").AutoModelForCausalLM.from_pretrained(folder)
-
-
 def assert_same_weights(actual, expected):
     torch = require_module("torch")
     step = torch.finfo(expected.dtype).eps
@@ -70,9 +66,9 @@ def assert_same_weights(actual, expected):
 def test_it_equals_merge_and_unload(capsys, tmp_path, feature):
     model, settings = FEATURES[feature]
     base, adapter, out = tiny.save_model(tmp_path / "m", **model), tmp_path / "a", tmp_path / "out"
-    expected = train(load_network(base), adapter, **settings).merge_and_unload()
+    expected = train(tiny.load_network(base), adapter, **settings).merge_and_unload()
     assert run_command(capsys, "merge", base, "--lora", adapter, "-o", out)[0] == 0
-    actual = load_network(out)
+    actual = tiny.load_network(out)
     assert actual.config.tie_word_embeddings == expected.config.tie_word_embeddings
     assert_same_weights(actual, expected)
 
@@ -80,21 +76,21 @@ def test_it_equals_merge_and_unload(capsys, tmp_path, feature):
 def test_a_tied_adapter_is_added_once(tmp_path):
     torch, base = require_module("torch"), tiny.save_model(tmp_path / "m", **TIED)
     settings = {"target_modules": BOTH_ENDS, "ensure_weight_tying": True}
-    tuned, ids = train(load_network(base), tmp_path / "a", **settings), torch.arange(9)[None]
+    tuned, ids = train(tiny.load_network(base), tmp_path / "a", **settings), torch.arange(9)[None]
     bw.compress(bw.apply_lora(base, tmp_path / "a"), tmp_path / "out", "f32")
-    actual = load_network(tmp_path / "out")(ids).logits
+    actual = tiny.load_network(tmp_path / "out")(ids).logits
     torch.testing.assert_close(actual, tuned(ids).logits, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("model", [{}, TIED])
 def test_added_tokens_come_with_their_tokenizer(tmp_path, model):
     base = tiny.save_model(tmp_path / "m", **model)
-    network = load_network(base)
+    network = tiny.load_network(base)
     network.resize_token_embeddings(650, mean_resizing=False)
     expected = train(network, tmp_path / "a").merge_and_unload()
     (tmp_path / "a" / "chat_template.jinja").write_text("tuned")
     bw.compress(bw.apply_lora(base, tmp_path / "a"), tmp_path / "out", "f32")
-    assert_same_weights(load_network(tmp_path / "out"), expected)
+    assert_same_weights(tiny.load_network(tmp_path / "out"), expected)
     assert (tmp_path / "out" / "chat_template.jinja").read_text() == "tuned"
     assert (tmp_path / "out" / "tokenizer.json").exists()
 
@@ -102,7 +98,7 @@ def test_added_tokens_come_with_their_tokenizer(tmp_path, model):
 @pytest.mark.parametrize("command", ["inspect", "estimate", "budget"])
 def test_sizes_count_a_head_that_the_adapter_unties(capsys, tmp_path, command):
     base = tiny.save_model(tmp_path / "m", **TIED)
-    train(load_network(base), tmp_path / "a", modules_to_save=["lm_head"])
+    train(tiny.load_network(base), tmp_path / "a", modules_to_save=["lm_head"])
     bw.compress(bw.apply_lora(base, tmp_path / "a"), tmp_path / "out", "f32")
 
     def numbers(*arguments):
@@ -155,12 +151,8 @@ def test_the_commands_take_an_adapter(capsys, tmp_path):
     out = tmp_path / "q.safetensors"
     assert run_command(capsys, "quantize", base, "--lora", adapter, "-o", out, "-f", "q8_0")[0] == 0
     assert_identical(bw.load(out)[f"{UP}.weight"].data, expected.data)
-    assert (
-        run_command(
-            capsys, "prune", base, "--lora", adapter, "-o", tmp_path / "p", "--sparsity", 0.5
-        )[0]
-        == 0
-    )
+    pruning = "prune", base, "--lora", adapter, "-o", tmp_path / "p", "--sparsity", 0.5
+    assert run_command(capsys, *pruning)[0] == 0
     whole = bw.load(bw.apply_lora(base, adapter))[f"{UP}.weight"]
     pruned = bw.load(tmp_path / "p")[f"{UP}.weight"]
     assert (pruned == whole).mean() == pytest.approx(0.5, abs=0.01)

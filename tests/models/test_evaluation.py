@@ -24,20 +24,16 @@ def test_agrees_with_llama_perplexity_on_llama_quantizes_file(request, tmp_path,
         "llama-perplexity", "-m", exact, "-f", text, "--no-escape", "--chunks", 4, *shared
     )
     # It may exit before its log is all written, so read the last row of running totals.
-    runs = (
-        llama_cpp.run("llama-perplexity", "-m", rounded, *shared, "--kl-divergence")
-        for _ in range(9)
-    )
-    row = r"^ +(\d) +(\S+) ± +\S+ +\S+ ± +\S+ +(\S+) ±"
-    rows = next(filter(None, (re.findall(row, done.stdout, re.M) for done in runs)))
-    count, perplexity, divergence = map(float, rows[-1])
+    row = r"(?m)^ +(\d) +(\S+) ± +\S+ +\S+ ± +\S+ +(\S+) ±"
+    log = llama_cpp.log_through(row, "llama-perplexity", "-m", rounded, *shared, "--kl-divergence")
+    count, perplexity, divergence = map(float, re.findall(row, log)[-1])
     ours, lossless = bw.evaluate(model, [rounded, exact], text, sequences=int(count)).results
     assert ours.kl_divergence.value == pytest.approx(divergence, rel=0.05)
     assert ours.perplexity.value == pytest.approx(perplexity, rel=0.02)
     assert (lossless.kl_divergence.value, lossless.top_token_agreement.value) == (0, 1)
 
 
-def test_intervals_cover_the_mean_as_often_as_they_should():
+def test_an_interval_is_two_standard_errors_to_each_side():
     values = np.random.default_rng(0).normal(3, 2, 400)
     mean, low, high = Estimate.of_mean(values)
     assert mean == values.mean()

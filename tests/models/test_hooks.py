@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests import llama_cpp
+from tests import llama_cpp, tiny
 from tests.peers import require_module
 
 torch, transformers = require_module("torch"), require_module("transformers")
@@ -71,7 +71,7 @@ def test_compress_takes_saved_statistics(tmp_path):
 def test_block_by_block_statistics_make_an_imatrix_for_llama_quantize(llama, tmp_path):
     ids = torch.randint(600, (4, 32))
     stats = bw.measure_activations(llama, ids)
-    expected = bw.collect_stats(transformers.AutoModelForCausalLM.from_pretrained(llama), [ids])
+    expected = bw.collect_stats(tiny.load_network(llama), [ids])
     assert stats.keys() == expected.keys()
     for name in stats:
         np.testing.assert_allclose(stats[name].rms, expected[name].rms, rtol=0.05)

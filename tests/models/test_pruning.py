@@ -3,24 +3,14 @@ import pytest
 
 import bitwright as bw
 from tests import tiny
-from tests.peers import require_module
 
-torch, transformers = require_module("torch"), require_module("transformers")
 IDS = np.random.default_rng(0).integers(3, 640, (32, 64))
 
 
-def run(model):
-    network, problems = transformers.AutoModelForCausalLM.from_pretrained(
-        model, output_loading_info=True
-    )
-    assert not any(problems.values())
-    with torch.no_grad():
-        return network(torch.from_numpy(IDS[:4])).logits.log_softmax(-1)
-
-
 def divergence(model, pruned):
-    expected = run(model)
-    return float((expected.exp() * (expected - run(pruned))).sum(-1).mean())
+    network, problems = tiny.load_network(pruned, output_loading_info=True)
+    assert not any(problems.values())
+    return tiny.kl_divergence(tiny.load_network(model), network, IDS[:4])
 
 
 @pytest.mark.parametrize(("fixture", "sparsity"), [("llama", 0.5), ("gpt2", "2:4")])
@@ -58,21 +48,12 @@ def test_a_global_scope_is_exact_in_total_and_uneven_between_layers(llama, tmp_p
     assert np.ptp([tensor.sparsity for tensor in report.tensors]) > 0.1
 
 
-def with_changes(folder, change):
-    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    with torch.no_grad():
-        change(network)
-    network.save_pretrained(folder)
-    return folder
-
-
 @pytest.mark.parametrize("model_type", ["llama", "qwen2", "gpt2"])
 def test_depth_pruning_removes_the_block_that_does_least(tmp_path, model_type):
-    def quieten(network):
-        for name, parameter in network.named_parameters():
-            parameter *= 0.1 if ".1." in name else 1
-
-    model = with_changes(tiny.save_model(tmp_path / "m", model_type, num_hidden_layers=4), quieten)
+    model = tiny.save_model(tmp_path / "m", model_type, num_hidden_layers=4)
+    with tiny.editing_weights(model) as tensors:
+        for name, weights in tensors.items():
+            weights *= 0.1 if ".1." in name else 1
     report = bw.prune_model(model, tmp_path / "out", 0.25, "depth", calibrate=IDS)
     assert report.output.notes == ("Removed blocks 1",)
     assert report.output.num_parameters == report.total_parameters - report.parameters_pruned
@@ -82,13 +63,12 @@ def test_depth_pruning_removes_the_block_that_does_least(tmp_path, model_type):
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2", "phi3"])
 def test_width_pruning_removes_channels_that_others_repeat(tmp_path, model_type):
-    def repeat(network):
-        for name, parameter in network.named_parameters():
+    model = tiny.save_model(tmp_path / "m", model_type, pad_token_id=0)
+    with tiny.editing_weights(model) as tensors:
+        for name, weights in tensors.items():
             if any(word in name for word in ("gate", "up_proj", "c_fc")):
-                channels = parameter.T if "c_fc.weight" in name else parameter
+                channels = weights.T if "c_fc.weight" in name else weights
                 channels[1::2] = channels[::2]
-
-    model = with_changes(tiny.save_model(tmp_path / "m", model_type, pad_token_id=0), repeat)
     report = bw.prune_model(model, tmp_path / "out", 0.5, "width", calibrate=IDS)
     assert report.sparsity == 0.5
     assert divergence(model, tmp_path / "out") < 0.015

@@ -7,7 +7,8 @@ import bitwright as bw
 from tests import tiny
 from tests.peers import require_module
 
-torch, transformers = require_module("torch"), require_module("transformers")
+torch = require_module("torch")
+require_module("transformers")
 
 from bitwright.checkpoints.opening import open_checkpoint  # noqa: E402
 from bitwright.models.streamed import StreamedModel  # noqa: E402
@@ -31,7 +32,7 @@ ARCHITECTURES = [
 def test_block_by_block_equals_the_whole_model(tmp_path, kind, settings, sizes, adding):
     folder = tiny.save_model(tmp_path / "model", kind, **settings)
     ids = torch.from_numpy(np.random.default_rng(0).integers(3, 600, (2, 150)))
-    whole = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    whole = tiny.load_network(folder, attn_implementation="eager")
     expected = whole(ids).logits.detach()
     for exact, tolerance in (True, 1e-5), (False, 0.05):
         model = StreamedModel(open_checkpoint(folder), exact=exact)

@@ -6,14 +6,19 @@ import numpy as np
 import pytest
 
 import bitwright as bw
+from tests import tiny
 from tests.peers import require_module
+from tests.toy_models import cached_snapshot
 
-torch, transformers = require_module("torch"), require_module("transformers")
+torch = require_module("torch")
+require_module("transformers")
 
 from bitwright.checkpoints.opening import open_checkpoint  # noqa: E402
 from bitwright.models import openings, sampling, texts  # noqa: E402
 from bitwright.models.streamed import StreamedModel  # noqa: E402
 from bitwright.models.tokens import calibration_batches, settle  # noqa: E402
+
+CHAT_TEMPLATE = "{% for m in messages %}[{{m.role}}]{{m.content}}.{% endfor %}"
 
 
 @pytest.fixture
@@ -50,12 +55,9 @@ def test_c4_is_read_from_the_hub_cache_as_json_lines(model, text, tmp_path, monk
     lines = "".join(
         json.dumps({"text": t, "url": ""}) + "\n" for t in text.read_text().split("def")
     )
-    repository = tmp_path / "datasets--allenai--c4"
-    shard = repository / "snapshots" / ("0" * 40) / texts.C4_FILE
+    shard = cached_snapshot(tmp_path, "datasets--allenai--c4") / texts.C4_FILE
     shard.parent.mkdir(parents=True)
     shard.write_bytes(gzip.compress(lines.encode()))
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text("0" * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     (tmp_path / "same.jsonl").write_text(lines)
@@ -66,7 +68,7 @@ def test_c4_is_read_from_the_hub_cache_as_json_lines(model, text, tmp_path, monk
 
 
 def test_chats_use_the_template(model, tmp_path):
-    model.tokenizer.chat_template = "{% for m in messages %}[{{m.role}}]{{m.content}}.{% endfor %}"
+    model.tokenizer.chat_template = CHAT_TEMPLATE
     path = tmp_path / "chat.jsonl"
     path.write_text(json.dumps({"messages": [{"role": "user", "content": "hello"}]}))
     tokens = texts.read_tokens(path, model.tokenizer, 99)
@@ -110,7 +112,7 @@ def test_samples_follow_the_models_own_probabilities(request, monkeypatch, name)
     with model.loaded(model.network.modules()):
         ids = sampling._complete(model, prompts, np.zeros(3, bool), luck, lambda _: None)
     assert np.array_equal(ids[prompts >= 0], prompts[prompts >= 0])
-    whole = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    whole = tiny.load_network(folder)
     totals = whole(torch.tensor(ids)).logits.softmax(-1).cumsum(-1).detach().numpy()
     expected = (totals[:, :-1] < luck[:, 1:, None]).sum(-1)
     assert np.array_equal(ids[:, 4:], expected[:, 3:])
@@ -122,7 +124,7 @@ def test_a_chat_model_ends_turns_only_in_chats(model):
         return np.isin(ids, [0, 1, 2]).sum(axis=1).reshape(8, 5).sum(axis=0)
 
     assert special_tokens_by_row()[[0, 1, 3, 4]].sum() > 0
-    model.tokenizer.chat_template = "{% for m in messages %}[{{m.role}}]{{m.content}}.{% endfor %}"
+    model.tokenizer.chat_template = CHAT_TEMPLATE
     assert np.flatnonzero(special_tokens_by_row()).tolist() == [2]
 
 

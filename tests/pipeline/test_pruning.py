@@ -7,7 +7,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
-from tests.arrays import assert_identical, random
+from tests.arrays import assert_identical, correlated_inputs, random
 from tests.processes import error_line, run_command
 from tests.pruning import reference
 from tests.toy_models import save_model, toy_tensors
@@ -80,7 +80,7 @@ def test_one_threshold_runs_over_the_checkpoint(tmp_path):
 
 
 def test_statistics_serve_any_network(source, tmp_path):
-    stats = bw.ActivationStats.from_activations(reference.correlated_inputs(300, 64))
+    stats = bw.ActivationStats.from_activations(correlated_inputs(300, 64))
     out, name = tmp_path / "out.safetensors", "model.layers.1.up_proj.weight"
     report = bw.prune_model(source, out, 0.6, "sparsegpt", stats={"layers.1.up_proj": stats})
     expected = bw.prune(TENSORS[name], 0.6, "sparsegpt", stats=stats)
@@ -91,7 +91,7 @@ def test_statistics_serve_any_network(source, tmp_path):
 
 
 def test_rounding_with_statistics_keeps_even_a_few_zeros(source, tmp_path):
-    stats = bw.ActivationStats.from_activations(reference.correlated_inputs(300, 64))
+    stats = bw.ActivationStats.from_activations(correlated_inputs(300, 64))
     out, name = tmp_path / "out.safetensors", "model.layers.1.up_proj.weight"
     bw.prune_model(source, out, 0.04, "wanda", scope="tensor", stats={name: stats}, format="q8_0")
     mask = bw.prune(TENSORS[name], 0.04, "wanda", scope="tensor", stats=stats).mask

@@ -16,26 +16,26 @@ from bitwright.cli import cluster as cluster_option
 from tests.arrays import random
 from tests.gguf_files import write_skeleton
 from tests.peers import require_module
-from tests.pipeline.test_importance import CONFIG, INNER, WIDTH
 from tests.processes import error_line, run_command
-from tests.toy_models import save_model
+from tests.toy_models import llama_parts, save_model
 
 LAYERS = 48  # Twice as many matrices, which is more than may be waiting at once.
 
 
 def llama_tensors(seed=0):
-    found = {"model.embed_tokens.weight": random(40, WIDTH), "model.norm.weight": random(WIDTH)}
-    for layer in range(LAYERS):
-        prefix, own = f"model.layers.{layer}", seed + layer
-        found[f"{prefix}.input_layernorm.weight"] = random(WIDTH, seed=own)
-        found[f"{prefix}.self_attn.q_proj.weight"] = random(WIDTH, WIDTH, seed=own)
-        found[f"{prefix}.mlp.down_proj.weight"] = random(WIDTH, INNER, seed=own) ** 3
+    """With uneven norms and outliers, so that importance differs from layer to layer."""
+    _, found = llama_parts(LAYERS, seed)
+    for number, (name, weights) in enumerate(found.items(), seed):
+        if "norm" in name:
+            found[name] = random(64, seed=number)
+        elif "down_proj" in name:
+            weights **= 3
     return found
 
 
 @pytest.fixture
 def source(tmp_path):
-    return save_model(tmp_path / "m", llama_tensors(), CONFIG | {"num_hidden_layers": LAYERS}, 2)
+    return save_model(tmp_path / "m", llama_tensors(), llama_parts(LAYERS)[0], 2)
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_only_workers_read_the_matrices(cluster, source, expected, tmp_path, mon
     with cluster.get_client() as client, monkeypatch.context() as patch:
         patch.setattr(Tensor, "values", recorded)
         report = bw.compress(source, tmp_path / "q.safetensors", "q4_0", executor=client)
-    assert set(read) == {(WIDTH,)}
+    assert set(read) == {(64,)}
     assert report.paths[0].read_bytes() == expected
 
 

@@ -140,8 +140,8 @@ def test_what_a_model_does_not_say_is_unknown(tmp_path, capsys):
 
 
 def test_full_fine_tuning_holds_what_torch_does(llama):
-    torch, transformers = require_module("torch"), require_module("transformers")
-    model = transformers.AutoModelForCausalLM.from_pretrained(llama, dtype=torch.float32).train()
+    torch = require_module("torch")
+    model = tiny.load_network(llama, dtype=torch.float32).train()
     own = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
     saved = {}
 

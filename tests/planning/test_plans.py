@@ -52,15 +52,13 @@ def test_llama_cpp_runs_the_mix(llama, llama_gguf, tmp_path):
 
 def test_transformers_loads_the_mix(llama, tmp_path):
     require_module("compressed_tensors")
-    torch, transformers = require_module("torch"), require_module("transformers")
     report = bw.compress(llama, tmp_path / "mix", bits_per_weight=9)
     assert len(set(report.plan.formats.values())) > 2
     bw.compress(tmp_path / "mix", tmp_path / "decoded", "bf16")
     mix, decoded = (
-        transformers.AutoModelForCausalLM.from_pretrained(tmp_path / name)(torch.arange(9)[None])
-        for name in ("mix", "decoded")
+        tiny.logits(tiny.load_network(tmp_path / name), range(9)) for name in ("mix", "decoded")
     )
-    torch.testing.assert_close(mix.logits, decoded.logits, atol=0.1, rtol=0.02)
+    require_module("torch").testing.assert_close(mix, decoded, atol=0.1, rtol=0.02)
 
 
 def test_memory_and_budgets_bound_what_their_own_checks_report(llama, tmp_path):
@@ -150,22 +148,18 @@ def test_a_nan_is_named(tmp_path):
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
 def test_calibration_spends_nothing_on_layers_with_no_effect(tmp_path, model_type):
-    safetensors = require_module("safetensors.numpy")
-    weights = tiny.save_model(tmp_path / "m", model_type) / "model.safetensors"
-    tensors = safetensors.load_file(weights)
-    silenced = next(
-        n for n in tensors if n.endswith(("0.mlp.down_proj.weight", "0.mlp.c_proj.weight"))
-    )
-    tensors[silenced] = tensors[silenced] * np.float32(1e-3)
-    safetensors.save_file(tensors, weights, {"format": "pt"})
+    with tiny.editing_weights(model := tiny.save_model(tmp_path / "m", model_type)) as tensors:
+        ends = "0.mlp.down_proj.weight", "0.mlp.c_proj.weight"
+        silenced = next(name for name in tensors if name.endswith(ends))
+        tensors[silenced] *= 1e-3
     feeding = silenced.replace("down_proj", "up_proj").replace("c_proj", "c_fc")
 
     ids = np.random.default_rng(0).integers(600, size=(8, 64))
-    report = bw.compress(weights.parent, tmp_path / "m.gguf", bits_per_weight=11, calibrate=ids)
+    report = bw.compress(model, tmp_path / "m.gguf", bits_per_weight=11, calibrate=ids)
     assert report.plan.calibrated
     assert report.calibration.num_tokens == ids.size
     assert (tmp_path / "m.gguf").stat().st_size == report.plan.file_nbytes
-    guessed = bw.plan(weights.parent, bits_per_weight=11)
+    guessed = bw.plan(model, bits_per_weight=11)
     bits = [bw.Format.parse(plan.formats[feeding]).bits for plan in (report.plan, guessed)]
     assert bits[0] < 6 <= bits[1]
 

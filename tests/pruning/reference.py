@@ -41,16 +41,3 @@ def sparsegpt(weights, gram, sparsity, stretch=128):
             weights[:, column:] -= np.outer(error, upper[column, column:])
             weights[~kept, column] = 0
     return weights
-
-
-def correlated_inputs(tokens, channels, seed=0):
-    random = np.random.default_rng(seed)
-    mixing = (
-        random.standard_normal((channels, channels)) / np.arange(1, channels + 1)[:, None] ** 0.7
-    )
-    inputs = random.standard_normal((tokens, channels)) @ mixing
-    return (inputs * random.lognormal(0, 0.7, channels)).astype(np.float32)
-
-
-def output_error(weights, pruned, inputs):
-    return np.sum(((weights - pruned) @ inputs.T) ** 2) / np.sum((weights @ inputs.T) ** 2)

@@ -3,16 +3,17 @@ import numpy as np
 import pytest
 
 import bitwright as bw
-from tests.arrays import random
+from tests.arrays import correlated_inputs, random
 from tests.pruning import reference
+from tests.reference import output_error
 
 METHODS = ["sparsegpt", "admm"]
-WEIGHTS, INPUTS = random(100, 288), reference.correlated_inputs(2000, 288)
+WEIGHTS, INPUTS = random(100, 288), correlated_inputs(2000, 288)
 STATS = bw.ActivationStats.from_activations(INPUTS)
 
 
 def error(pruned):
-    return reference.output_error(WEIGHTS, np.asarray(pruned), INPUTS)
+    return output_error(WEIGHTS, np.asarray(pruned), INPUTS)
 
 
 @pytest.mark.parametrize("sparsity", [0.5, 0.8, "2:4", "4:8", "8:16"])

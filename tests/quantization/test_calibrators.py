@@ -70,9 +70,7 @@ def test_percentiles_of_streams_near_the_capacity(count):
 @pytest.mark.parametrize("batches", [1, 7])
 def test_batches_beyond_the_capacity_lose_none_of_the_tails(change, batches):
     values = change(np.random.default_rng(0).standard_normal(20_001, np.float32))
-    calibrator = bw.PercentileCalibrator(99, capacity=203)
-    for batch in np.array_split(values, batches):
-        calibrator.update(batch)
+    calibrator = fed(bw.PercentileCalibrator(99, capacity=203), np.array_split(values, batches))
     assert calibrator.is_exact
     assert ends(calibrator) == tuple(np.percentile(values, [1, 99]))
     assert ends(calibrator, "int8")[1] == np.percentile(np.abs(values), 99)

@@ -5,6 +5,8 @@ import pytest
 import bitwright as bw
 from bitwright.kernels.divergence import BINS, kept_share
 from bitwright.quantization import quantize_slabs, tensor
+from tests import reference
+from tests.arrays import stored_bytes
 
 WEIGHTS = np.random.default_rng(0).standard_t(3, (96, 256)).astype(np.float32)
 CASES = [
@@ -12,10 +14,6 @@ CASES = [
     *[(format, "entropy") for format in ("int8", "int4-ch-asym")],
 ]
 cases = pytest.mark.parametrize(("format", "method"), CASES)
-
-
-def same_parts(first, second):
-    return all(first[name].tobytes() == second[name].tobytes() for name in first)
 
 
 @pytest.mark.parametrize(("format", "groups"), [("int8", 1), ("int8-ch", 96), ("int4-g32", 768)])
@@ -47,7 +45,7 @@ def test_a_short_last_group_has_its_own_percentile():
 )
 def test_the_100th_percentile_is_minmax(format):
     clipped = bw.quantize(WEIGHTS, format, "percentile", percentile=100)
-    assert same_parts(clipped.parts, bw.quantize(WEIGHTS, format, "minmax").parts)
+    assert stored_bytes(clipped) == stored_bytes(bw.quantize(WEIGHTS, format, "minmax"))
 
 
 def test_blocks_take_the_scales_of_clipped_weights():
@@ -67,9 +65,8 @@ def test_measure_and_slabs_agree_with_quantize(format, method, monkeypatch):
     assert bw.measure(WEIGHTS, format, method, **options).mse == pytest.approx(true_mse, rel=1e-5)
     monkeypatch.setattr(tensor, "SLAB_VALUES", 40 * 256)
     parts, errors = zip(*quantize_slabs(WEIGHTS, format, method, **options), strict=True)
-    joined = {name: np.concatenate([p[name] for p in parts if name in p]) for name in parts[0]}
     assert len(parts) == 3
-    assert same_parts(stored.parts, joined)
+    assert reference.joined_slabs(parts) == stored_bytes(stored)
     assert sum(errors).mse == pytest.approx(true_mse, rel=1e-5)
 
 
@@ -79,7 +76,8 @@ def test_dtype_and_layout_do_not_change_the_bytes(format, method):
     narrow = [WEIGHTS.astype(np.float16), WEIGHTS.astype(ml_dtypes.bfloat16)]
     for weights in (wide[:, ::2], np.asfortranarray(WEIGHTS), WEIGHTS / np.float64(3), *narrow):
         plain = np.ascontiguousarray(weights, np.float32)
-        assert same_parts(*(bw.quantize(w, format, method).parts for w in (weights, plain)))
+        ours, expected = (bw.quantize(w, format, method) for w in (weights, plain))
+        assert stored_bytes(ours) == stored_bytes(expected)
 
 
 @cases

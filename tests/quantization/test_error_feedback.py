@@ -4,22 +4,15 @@ import pytest
 import bitwright as bw
 from bitwright.quantization.error_feedback import Curvature
 from tests import reference
-from tests.arrays import student_t
-
-
-def correlated_inputs(tokens, channels):
-    rng = np.random.default_rng(0)
-    mixing = rng.standard_normal((channels, channels)) * rng.lognormal(size=(channels, 1))
-    return (rng.standard_normal((tokens, channels)) @ mixing).astype(np.float32)
-
+from tests.arrays import correlated_inputs, student_t
 
 INPUTS = correlated_inputs(2000, 256)
 STATS = bw.ActivationStats.from_activations(INPUTS)
 WEIGHTS = student_t((53, 256))
 
 
-def output_error(tensor, weights=WEIGHTS):
-    return np.sum(((weights - tensor.dequantize()) @ INPUTS.T).astype(np.float64) ** 2)
+def output_error(tensor):
+    return reference.output_error(WEIGHTS, tensor.dequantize(), INPUTS)
 
 
 def regularized(gram):

@@ -7,17 +7,13 @@ import pytest
 import bitwright as bw
 from bitwright.quantization import quantize_slabs, tensor
 from tests import reference
-from tests.arrays import student_t
+from tests.arrays import stored_bytes, student_t
 from tests.peers import require_module
 from tests.sample_formats import EVERY, NATIVE
 
 WEIGHTS = student_t((37, 512))
 every_format = pytest.mark.parametrize("name", EVERY)
 both_methods = pytest.mark.parametrize("method", ["minmax", "mse"])
-
-
-def stored(quantized):
-    return {name: part.tobytes() for name, part in quantized.parts.items()}
 
 
 @every_format
@@ -114,8 +110,10 @@ def test_layout_and_dtype_do_not_change_the_bytes(name, method, tmp_path):
         np.load(tmp_path / "w.npy", mmap_mode="r"),
         *(exact.astype(dtype) for dtype in (np.float16, ml_dtypes.bfloat16, np.float64, ">f4")),
     ]
-    expected = stored(bw.quantize(exact, name, method))
-    assert [stored(bw.quantize(form, name, method)) == expected for form in forms] == [True] * 9
+    expected = stored_bytes(bw.quantize(exact, name, method))
+    assert [stored_bytes(bw.quantize(form, name, method)) == expected for form in forms] == [
+        True
+    ] * 9
 
 
 def test_torch_tensors():
@@ -123,7 +121,7 @@ def test_torch_tensors():
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         weights = torch.nn.Parameter(torch.from_numpy(WEIGHTS).to(dtype))
         expected = bw.quantize(weights.detach().float().numpy(), "q4_0")
-        assert stored(bw.quantize(weights, "q4_0")) == stored(expected)
+        assert stored_bytes(bw.quantize(weights, "q4_0")) == stored_bytes(expected)
     with pytest.raises(bw.TensorError, match="on meta"):
         bw.quantize(torch.empty(32, device="meta"), "q4_0")
 
@@ -187,11 +185,7 @@ def test_slabs_join_up_to_the_whole(name, monkeypatch):
     weights = student_t((600, 256))
     whole, slabs = bw.quantize(weights, name), list(quantize_slabs(weights, name))
     assert len(slabs) > 1
-    joined = {
-        part: b"".join(slab[part].tobytes() for slab, _ in slabs if part in slab)
-        for part in whole.parts
-    }
-    assert joined == stored(whole)
+    assert reference.joined_slabs([parts for parts, _ in slabs]) == stored_bytes(whole)
     assert sum(error for _, error in slabs).mse == pytest.approx(bw.compare(weights, whole).mse)
     np.testing.assert_array_equal(np.vstack(list(whole.dequantize_slabs())), whole.dequantize())
 
@@ -211,6 +205,6 @@ def test_integer_arrays_are_refused():
 def test_importance_is_per_input_even_with_a_scale_per_input(columns):
     weights, importance = WEIGHTS[:, :columns], np.geomspace(1e-3, 1e3, columns)
     weighted = bw.quantize(weights, "int8-ch1", importance=importance)
-    assert stored(weighted) == stored(bw.quantize(weights, "int8-ch1", "mse"))
+    assert stored_bytes(weighted) == stored_bytes(bw.quantize(weights, "int8-ch1", "mse"))
     with pytest.raises(bw.FormatError, match="groups along rows"):
         bw.measure(weights, "int8-ch1", importance=importance, weighted=True)

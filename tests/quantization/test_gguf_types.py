@@ -13,6 +13,14 @@ WEIGHTS = student_t((67, 768))
 IMPORTANCE = np.random.default_rng(1).lognormal(size=768).astype(np.float32)
 
 
+def our_error_and_ggmls(name, importance):
+    require_program("llama-quantize")
+    theirs = ggml.decode(ggml.encode(WEIGHTS, name, importance), name)
+    ours = bw.quantize(WEIGHTS, name, importance=importance).dequantize()
+    weights = 1.0 if importance is None else importance
+    return [reference.weighted_error(WEIGHTS, decoded, weights) for decoded in (ours, theirs)]
+
+
 def decoded_by_gguf(data, name):
     return gguf.quants.dequantize(data, gguf.GGMLQuantizationType[name.upper()])
 
@@ -48,23 +56,16 @@ def test_minmax_picks_ggmls_scales(name):
 @pytest.mark.parametrize("importance", [None, IMPORTANCE], ids=["plain", "weighted"])
 @pytest.mark.parametrize("name", GGUF)
 def test_error_is_no_higher_than_ggmls(name, importance):
-    require_program("llama-quantize")
-    theirs = ggml.decode(ggml.encode(WEIGHTS, name, importance), name)
-    ours = bw.quantize(WEIGHTS, name, importance=importance).dequantize()
-    weights = 1.0 if importance is None else importance
-    errors = [reference.weighted_error(WEIGHTS, decoded, weights) for decoded in (ours, theirs)]
-    assert errors[0] <= errors[1] * (1 + 1e-9)
+    ours, theirs = our_error_and_ggmls(name, importance)
+    assert ours <= theirs * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("name", K_AND_IQ)
 def test_a_massive_activation_is_served_as_well_as_by_ggml(name):
-    require_program("llama-quantize")
     importance = IMPORTANCE.copy()
     importance[300] = 1e5
-    theirs = ggml.decode(ggml.encode(WEIGHTS, name, importance), name)
-    ours = bw.quantize(WEIGHTS, name, importance=importance).dequantize()
-    errors = [reference.weighted_error(WEIGHTS, decoded, importance) for decoded in (ours, theirs)]
-    assert errors[0] <= errors[1]
+    ours, theirs = our_error_and_ggmls(name, importance)
+    assert ours <= theirs
 
 
 @pytest.mark.parametrize("name", K_AND_IQ)

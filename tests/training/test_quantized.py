@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 import bitwright as bw
+from bitwright.checkpoints.gguf import TensorMap
 from tests import tiny
 from tests.peers import require_module
 
-torch, transformers = require_module("torch"), require_module("transformers")
+torch = require_module("torch")
+require_module("transformers")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -40,7 +42,7 @@ def test_the_first_input_sets_the_range_and_clamping_stops_gradients_outside_it(
 )
 def test_what_is_trained_is_what_is_exported(tmp_path, model_type, output, format):
     folder = tiny.save_model(tmp_path / "model", model_type, tie_word_embeddings=True)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model = tiny.load_network(folder)
     names, ids = list(model.state_dict()), torch.arange(64).view(2, 32)
     training = bw.QuantizedTraining(model, tmp_path / output, format)
     pruner = bw.Pruner(model, bw.OneShotSchedule(2), pattern="2:4")
@@ -54,16 +56,18 @@ def test_what_is_trained_is_what_is_exported(tmp_path, model_type, output, forma
     assert losses[-1] < 0.8 * losses[0]
     report, loaded = training.export(), bw.load(tmp_path / output)
     assert report.bits_per_weight < 20
-    links = require_module("bitwright.checkpoints.gguf").TensorMap(model.config.to_dict())
+    links = TensorMap(model.config.to_dict())
+    masks = dict(pruner.masks)
     for name, stored in loaded.items():
         stored = np.asarray(stored)
         if output.endswith("gguf"):
-            link = next(link for link in links if link.gguf_name == name)
+            link = links.by_gguf_name(name)
             name, stored = link.hf_name, link.to_hf(stored)
         path, _, leaf = name.rpartition(".")
         np.testing.assert_array_equal(getattr(model.get_submodule(path), leaf).detach(), stored)
-        if name in pruner.masks:
-            assert not stored[~pruner.masks[name]].any()
+        if name in masks:
+            assert not stored[~masks.pop(name)].any()
+    assert pruner.masks and not masks
     training.remove()
     assert sorted(model.state_dict()) == sorted(names)
     assert model.lm_head.weight is model.get_input_embeddings().weight

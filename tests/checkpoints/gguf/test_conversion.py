@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from bitwright.checkpoints.gguf import TensorMap, conversion, read_gguf
 from bitwright.checkpoints.opening import open_checkpoint
@@ -11,7 +11,6 @@ from bitwright.errors import CheckpointError, TensorError
 from bitwright.pipeline.compression import compress
 from tests import tiny
 from tests.llama_cpp import llama_logits
-from tests.peers import require_module
 
 PROMPT = "The quick brown fox, aged 12, jumps over a lazy dog; then it wraps a text. " * 3
 ORIGINAL = {"original_max_position_embeddings": 64}
@@ -22,20 +21,12 @@ LONGROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [
 
 def disagreement(folder, format="f32"):
     """The largest difference between the two programs' logits, relative to their spread."""
-    torch, transformers = require_module("torch"), require_module("transformers")
     output = folder / "out" / "model.gguf"
     compress(folder, output, format)
     tokens, theirs = llama_logits(output, PROMPT)
     assert len(tokens) > 64
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    with torch.no_grad():
-        expected = model(torch.tensor(tokens)[None].long()).logits[0, -1].numpy()
+    expected = tiny.logits(tiny.load_network(folder, dtype="float32"), tokens)[0, -1].numpy()
     return np.abs(theirs - expected).max() / expected.std()
-
-
-def change_weights(folder, change):
-    path = folder / "model.safetensors"
-    save_file(change({name: w.copy() for name, w in load_file(path).items()}), path)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +94,10 @@ def test_the_context_ends_with_the_sliding_window(tmp_path):
 def test_gpt2_as_first_published(tmp_path):
     """Its names have no prefix, and its causal masks are saved with it."""
     tiny.save_model(tmp_path, "gpt2")
-    mask = {"h.0.attn.bias": np.ones((1, 1, 8, 8), np.float32)}
-    change_weights(tmp_path, lambda w: {n.removeprefix("transformer."): w[n] for n in w} | mask)
+    with tiny.editing_weights(tmp_path) as weights:
+        for name in list(weights):
+            weights[name.removeprefix("transformer.")] = weights.pop(name)
+        weights["h.0.attn.bias"] = np.ones((1, 1, 8, 8), np.float32)
     assert disagreement(tmp_path) < 1e-2
 
 
@@ -158,18 +151,16 @@ def test_a_config_that_does_not_fit(llama, settings, message):
 
 
 def test_an_untied_head_must_be_there(llama):
-    change_weights(llama, lambda w: {n: w[n] for n in w if n != "lm_head.weight"})
+    with tiny.editing_weights(llama) as weights:
+        del weights["lm_head.weight"]
     with pytest.raises(CheckpointError, match=r"lm_head\.weight, which is missing"):
         compress(llama, llama / "out.gguf")
 
 
 @pytest.mark.parametrize("name", ["model.norm.weight", "model.layers.1.self_attn.q_proj.weight"])
 def test_nan_is_named(llama, name):
-    def spoil(weights):
+    with tiny.editing_weights(llama) as weights:
         weights[name].flat[5] = np.nan
-        return weights
-
-    change_weights(llama, spoil)
     with pytest.raises(TensorError, match=rf"{name}.*5"):
         compress(llama, llama / "out.gguf", "f16")
     assert not (llama / "out.gguf").exists()
