@@ -1,17 +1,33 @@
 import json
 import math
-import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import bitwright as bw
-from bitwright.analysis import benchmark
+from bitwright.analysis import benchmark, timing
 from bitwright.analysis.timing import ROUNDS, Timing
 from tests.arrays import random
 from tests.processes import error_line, run_command
 from tests.toy_models import save_model, toy_tensors
+
+
+class Clock:
+    """Each reading takes about 0.2 ms, whatever the machine is doing."""
+
+    def __init__(self):
+        self.now, self._jitter = 0.0, np.random.default_rng(0)
+
+    def perf_counter(self):
+        self.now += 2e-4 * self._jitter.lognormal(0, 0.05)
+        return self.now
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    monkeypatch.setattr(timing, "time", clock := Clock())
+    return clock
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +43,10 @@ def retimed(suite, seed, slower=1.0, machine=1.0, threads=2):
         stalls = np.where(random.random(ROUNDS) < 0.05, 3, 1)
         return random.lognormal(0, 0.05) * random.lognormal(0, 0.05, ROUNDS) * stalls
 
-    def timing():
+    def samples():
         return Timing(1024, threads, tuple(noise() * slower / machine), tuple(machine / noise()))
 
-    return bw.BenchmarkSuite(tuple(replace(result, timing=timing()) for result in suite))
+    return bw.BenchmarkSuite(tuple(replace(result, timing=samples()) for result in suite))
 
 
 def test_noise_raises_no_alarm_and_half_the_speed_does(suite):
@@ -55,19 +71,21 @@ def test_other_threads_are_refused_unless_speed_is_left_out(suite):
     assert bw.check_baseline(new, old, max_slowdown=math.inf).passed
 
 
-def test_bench_catches_a_planted_slowdown(capsys, tmp_path, monkeypatch):
+def test_bench_catches_a_planted_slowdown(capsys, tmp_path, monkeypatch, clock):
     old = tmp_path / "old.json"
     old.write_text(run_command(capsys, "bench", "-n", 1024, "--json")[1])
 
     def slow(weights, format, *arguments):
         if format.name == "int4-ch":
-            time.sleep(0.002)
+            clock.now += 2e-4
         return bw.quantize(weights, format, *arguments)
 
     monkeypatch.setattr(benchmark, "quantize", slow)
-    status, text, _ = run_command(capsys, "bench", "-n", 1024, "--baseline", old)
+    checked = "bench", "-n", 1024, "--baseline", old
+    assert run_command(capsys, *checked, "--max-slowdown", 3)[0] == 0
+    status, text, _ = run_command(capsys, *checked)
     assert status == 3
-    assert "gaussian_4bit_channel (speed)" in text.splitlines()[-1]
+    assert text.splitlines()[-1] == "Worse than the baseline: gaussian_4bit_channel (speed)"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -75,7 +93,7 @@ def test_analyze_catches_a_rise_in_error(capsys, tmp_path, encoding):
     analyze = "analyze", save_model(tmp_path / "m", toy_tensors()), "-f", "q4_0,f32"
     old = tmp_path / "old.json"
     old.write_text(run_command(capsys, *analyze, "--json")[1], encoding)
-    checked = *analyze, "--baseline", old, "--max-slowdown", 100
+    checked = *analyze, "--baseline", old
     status, text, _ = run_command(capsys, *checked, "--json")
     changes = json.loads(text)["baseline"]["results"]
     assert status == 0
