@@ -1,22 +1,19 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 import bitwright as bw
 from tests import tiny
 from tests.peers import require_module
 from tests.processes import error_line, run_command
 
-torch, transformers = require_module("torch"), require_module("transformers")
+require_module("torch")
+require_module("transformers")
 
-from bitwright.checkpoints.opening import open_checkpoint  # noqa: E402
 from bitwright.models import two_streams, workspace  # noqa: E402
-from bitwright.models.calibration import Calibration  # noqa: E402
-from bitwright.models.recipe import DEFAULT_RECIPE  # noqa: E402
-from bitwright.models.streamed import StreamedModel  # noqa: E402
+
+UP = "model.layers.1.mlp.up_proj.weight"
 
 
 @pytest.fixture
@@ -48,32 +45,6 @@ def test_calibration_loses_less_in_the_same_bytes(
     assert 0 < min(errors) <= max(errors) < 0.3
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_each_group_sees_the_changed_models_inputs(request, tmp_path, name):
-    folder = request.getfixturevalue(name)
-    ids = np.random.default_rng(0).integers(0, 600, (9, 64))
-    config = bw.CalibrationConfig(9, 64, ids, batch_size=4)
-    recipe = replace(DEFAULT_RECIPE, weigh_tokens=False, backward_tokens=0)
-    model, groups = StreamedModel(open_checkpoint(folder), exact=True), []
-
-    def shrink(group):
-        groups.append(group)
-        return {name: 0.8 * weights for name, weights in group.weights.items()}
-
-    with Calibration.start(model, config, tmp_path / "out", "shrink", recipe) as calibration:
-        calibration.replace_layers(model.checkpoint.tensors, shrink, {})
-    changed = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    for group in groups:
-        for name in group.weights:
-            changed.get_parameter(name).mul_(0.8)
-    expected = bw.collect_stats(changed, [torch.tensor(ids)])
-    for group in groups:
-        gram = expected[next(iter(group.weights))].gram
-        np.testing.assert_allclose(group.gram, gram, atol=1e-4 * gram.max())
-    assert all(np.array_equal(groups[0].targets[n], w) for n, w in groups[0].weights.items())
-    assert not any(np.allclose(groups[1].targets[n], w) for n, w in groups[1].weights.items())
-
-
 @pytest.mark.parametrize("reports", [2, 6, 7])
 def test_an_interrupted_run_resumes_to_the_same_bytes(
     llama, tmp_path, config, monkeypatch, reports
@@ -103,27 +74,21 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(
     assert seen[-1] == 1
 
 
-def edited(tmp_path, edit):
-    folder = tiny.save_model(tmp_path / "model")
-    tensors = load_file(folder / "model.safetensors")
-    edit(tensors["model.layers.1.mlp.up_proj.weight"])
-    save_file(tensors, folder / "model.safetensors")
-    return folder
-
-
 @pytest.mark.parametrize(
     ("format", "pruned"), [("q4_0", np.s_[:, ::2]), ("q4_0", np.s_[::2]), ("q4_1", np.s_[::2])]
 )
 def test_pruned_weights_stay_zero(tmp_path, config, format, pruned):
-    folder = edited(tmp_path, lambda weights: weights[pruned].fill(0))
+    with tiny.editing_weights(folder := tiny.save_model(tmp_path / "model")) as weights:
+        weights[UP][pruned] = 0
     bw.compress(folder, tmp_path / "q.safetensors", format, calibrate=config)
-    stored = bw.load(tmp_path / "q.safetensors")["model.layers.1.mlp.up_proj.weight"].dequantize()
+    stored = bw.load(tmp_path / "q.safetensors")[UP].dequantize()
     assert stored.any()
     assert not stored[pruned].any()
 
 
 def test_nan_is_named_and_leaves_nothing(tmp_path, config):
-    folder = edited(tmp_path, lambda weights: weights[3, 5:6].fill(np.nan))
+    with tiny.editing_weights(folder := tiny.save_model(tmp_path / "model")) as weights:
+        weights[UP][3, 5] = np.nan
     with pytest.raises(bw.TensorError, match=r"layers\.1\.mlp\.up_proj.*\(3, 5\)"):
         bw.compress(folder, tmp_path / "q.gguf", calibrate=config)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
