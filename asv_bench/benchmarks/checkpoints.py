@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 import ml_dtypes
-import numpy as np
 from safetensors.numpy import save_file
 
 import bitwright as bw
+
+from . import student_t
 
 
 class Checkpoints:
@@ -18,7 +19,7 @@ class Checkpoints:
 
     def setup(self, output):
         self.model = Path(tempfile.mkdtemp())
-        weights = np.random.default_rng(0).standard_t(5, (512, 1024)).astype(ml_dtypes.bfloat16)
+        weights = student_t((512, 1024)).astype(ml_dtypes.bfloat16)
         tensors = {f"layers.{number}.up_proj.weight": weights for number in range(128)}
         save_file(tensors, self.model / "model.safetensors")
         (self.model / "config.json").write_text(json.dumps({"model_type": "generated"}))

@@ -14,8 +14,7 @@ from pathlib import Path
 
 from scipy.stats import gmean
 
-import bitwright as bw
-from asv_bench.peers.gguf_quality import READING, kl_divergence
+from asv_bench.peers.divergence import kl_divergence, prepare
 from bitwright.checkpoints.container import Request
 from bitwright.checkpoints.opening import open_checkpoint
 from bitwright.models.calibration import Calibration
@@ -56,21 +55,10 @@ def calibrating(model, folder):
         yield write
 
 
-def made(path, program, *arguments):
-    if not path.exists():
-        run(program, *arguments, path)
-    return path
-
-
 def main(model, presets, folder, imatrix_text, *texts):
-    folder = Path(folder)
-    source, ratios = folder / "f16.gguf", []
-    if not source.exists():
-        bw.compress(model, source, "f16")
-    reading = ["-m", source, *READING, "--chunks"]
-    bases = {Path(text).stem: folder / f"{Path(text).stem}.kld" for text in texts}
-    for text, base in zip(texts, bases.values(), strict=True):
-        made(base, "llama-perplexity", *reading, 16, "-f", text, "--kl-divergence-base")
+    folder, bases, ratios = Path(folder), {}, []
+    for text in map(Path, texts):
+        source, bases[text.stem], imatrix = prepare(model, folder, text, imatrix_text, text.stem)
 
     def measured(path):
         return {"bytes": path.stat().st_size} | {
@@ -84,8 +72,7 @@ def main(model, presets, folder, imatrix_text, *texts):
             ours = measured(write(folder / f"calibrated-{name}.gguf", preset, recipe))
             print(name, "calibrated", ours, flush=True)
             if not (saved := folder / f"{preset}.json").exists():
-                imatrix, out = folder / "imatrix.gguf", folder / "theirs.gguf"
-                made(imatrix, "llama-imatrix", *reading, 64, "-f", imatrix_text, "--no-ppl", "-o")
+                out = folder / "theirs.gguf"
                 run("llama-quantize", "--imatrix", imatrix, source, out, preset)
                 saved.write_text(json.dumps(measured(out)))
             theirs = json.loads(saved.read_text())

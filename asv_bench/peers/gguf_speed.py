@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import gguf
 import numpy as np
 
 from asv_bench.peers.checkpoint_scaling import quantize, run
@@ -18,6 +17,7 @@ from asv_bench.peers.racing import student_t
 from bitwright.checkpoints.gguf import TensorMap
 from bitwright.checkpoints.hub import locate
 from bitwright.threads import get_threads
+from tests.gguf_files import write_gguf
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M"
 BILLION = {
@@ -34,21 +34,18 @@ BILLION = {
 def generate(path):
     """A float16 Llama of 1.01 billion heavy-tailed weights, with no tokenizer."""
     links = TensorMap(BILLION)
-    writer = gguf.GGUFWriter(path, "llama")
-    for key, value in links.model.metadata(context=2048).items():
-        add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
-        add(key.format(arch="llama"), value)
+
+    def add_keys(writer):
+        for key, value in links.model.metadata(context=2048).items():
+            add = writer.add_float32 if isinstance(value, float) else writer.add_uint32
+            add(key.format(arch="llama"), value)
+
     pool = student_t(2**22 + 1).astype(np.float16)
     arrays = {
-        link.shape: np.resize(pool, link.shape) for link in {x.shape: x for x in links}.values()
+        shape: np.resize(pool if len(shape) == 2 else pool.astype(np.float32), shape)
+        for shape in {link.shape for link in links}
     }
-    for link in links:
-        values = arrays[link.shape]
-        writer.add_tensor(link.gguf_name, values if values.ndim == 2 else values.astype(np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_gguf(path, {link.gguf_name: arrays[link.shape] for link in links}, add_keys=add_keys)
 
 
 def ours(model, scratch):

@@ -14,6 +14,7 @@ import bitwright as bw
 from asv_bench.peers import ggml
 from asv_bench.peers.racing import best_seconds, rate, speed_ratio, student_t
 from bitwright.formats import GGML_FORMATS
+from tests.sample_formats import K_AND_IQ
 
 # Real weights: the model, its tensors' names, and whether they are stored (in, out).
 _MODELS = {
@@ -73,7 +74,7 @@ def main():
     if options.importance:
         importance = np.random.default_rng(1).lognormal(size=weights.shape[1]).astype(np.float32)
     ratios = {name: race(name, weights, importance) for name in options.types}
-    if searched := [ratio for name, ratio in ratios.items() if "k" in name or "iq" in name]:
+    if searched := [ratio for name, ratio in ratios.items() if name in K_AND_IQ]:
         print(f"K and IQ types: {gmean(searched):.1f}x in geometric mean")
 
 

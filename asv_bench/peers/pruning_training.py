@@ -14,24 +14,39 @@ import bitwright as bw
 STEPS = 1000
 
 
-def examples(count):
+def examples(count, generator=None):
     """Four classes, which depend on a product of two inputs and on the norm of four others."""
-    inputs = torch.randn(count, 16)
+    inputs = torch.randn(count, 16, generator=generator)
     return inputs, 2 * (inputs[:, 0] * inputs[:, 1] > 0) + (inputs[:, 2:6].square().sum(1) > 3.4)
 
 
-def trained(schedule):
+def network(width=64):
     torch.manual_seed(0)
-    model = nn.Sequential(
-        nn.Linear(16, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 4)
+    return nn.Sequential(
+        nn.Linear(16, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4)
     )
-    optimizer, pruner = torch.optim.AdamW(model.parameters(), 0.01), bw.Pruner(model, schedule)
-    for _ in range(STEPS):
-        inputs, labels = examples(128)
+
+
+def adam(model):
+    return torch.optim.AdamW(model.parameters(), 0.01)
+
+
+def train(model, optimizer, batches, pruner=None):
+    for inputs, labels in batches:
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(inputs), labels).backward()
         optimizer.step()
-        pruner.step()
+        if pruner:
+            pruner.step()
+
+
+def accuracy(model, inputs, labels):
+    return (model(inputs).argmax(1) == labels).float().mean()
+
+
+def trained(schedule):
+    model = network(100)
+    train(model, adam(model), map(examples, [128] * STEPS), bw.Pruner(model, schedule))
     return model
 
 
@@ -52,9 +67,10 @@ def main():
         started, model = time.perf_counter(), trained(schedule)
         seconds = time.perf_counter() - started
         weights = torch.cat([p.flatten() for p in model.parameters() if p.ndim > 1])
-        accuracy = (model(inputs).argmax(1) == labels).float().mean()
         zeros = f"{(weights == 0).sum()} of {len(weights)} zeros"
-        print(f"{label:22} {zeros:22} accuracy {accuracy:.1%}  {seconds:.1f} s")
+        print(
+            f"{label:22} {zeros:22} accuracy {accuracy(model, inputs, labels):.1%}  {seconds:.1f} s"
+        )
 
 
 if __name__ == "__main__":

@@ -9,31 +9,11 @@ from tests.peers import require_module
 torch = require_module("torch")
 nn = torch.nn
 
-
-def network(width=64):
-    torch.manual_seed(0)
-    return nn.Sequential(
-        nn.Linear(16, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4)
-    )
+from asv_bench.peers.pruning_training import accuracy, adam, examples, network, train  # noqa: E402
 
 
-def batch(seed, size=128):
-    inputs = torch.randn(size, 16, generator=torch.Generator().manual_seed(seed))
-    return inputs, 2 * (inputs[:, 0] * inputs[:, 1] > 0) + (inputs[:, 2:6].square().sum(1) > 3.4)
-
-
-def train(model, optimizer, steps, pruner=None):
-    for step in steps:
-        inputs, labels = batch(step)
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs), labels).backward()
-        optimizer.step()
-        if pruner:
-            pruner.step()
-
-
-def adam(model):
-    return torch.optim.AdamW(model.parameters(), 0.01)
+def batches(steps, size=128):
+    return (examples(size, torch.Generator().manual_seed(step)) for step in steps)
 
 
 def zeros(model):
@@ -42,18 +22,13 @@ def zeros(model):
 
 def test_gradual_pruning_is_exact_and_beats_one_shot():
     gradual, once = network(), network()
-    train(
-        gradual,
-        adam(gradual),
-        range(500),
-        bw.Pruner(gradual, bw.GradualSchedule(100, 400, 0, 0.9, 40)),
-    )
-    train(once, adam(once), range(500))
+    pruner = bw.Pruner(gradual, bw.GradualSchedule(100, 400, 0, 0.9, 40))
+    train(gradual, adam(gradual), batches(range(500)), pruner)
+    train(once, adam(once), batches(range(500)))
     bw.Pruner(once, bw.OneShotSchedule(0, 0.9))
     assert zeros(gradual) == zeros(once) == [round(0.9 * size) for size in (1024, 4096, 256)]
-    inputs, labels = batch(9999, 4000)
-    first, second = ((m(inputs).argmax(1) == labels).float().mean() for m in (gradual, once))
-    assert first > 0.85 > 0.7 > second
+    (unseen,) = batches([9999], 4000)
+    assert accuracy(gradual, *unseen) > 0.85 > 0.7 > accuracy(once, *unseen)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +39,7 @@ def test_every_step_has_its_scheduled_zeros_and_none_comes_back(options):
     optimizer, pruner = adam(model), bw.Pruner(model, schedule, **options)
     for step in range(1, 13):
         before = pruner.masks
-        train(model, optimizer, [step], pruner)
+        train(model, optimizer, batches([step]), pruner)
         share = schedule.sparsity_at_step(step - (step + 1) % 2)
         assert sum(zeros(model)) == share * 5376 == pruner.sparsity * 5376
         assert not any((pruner.masks[name] & ~mask).any() for name, mask in before.items())
@@ -79,13 +54,13 @@ def test_a_resumed_run_equals_an_unbroken_one():
         return model, adam(model), bw.Pruner(model, bw.CubicSchedule(0, 20, 0.8, 0.1, 3))
 
     first, second, file = start(), start(), io.BytesIO()
-    train(*first[:2], range(10), first[2])
+    train(*first[:2], batches(range(10)), first[2])
     torch.save([part.state_dict() for part in first], file)
     saved = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
     for part, state in zip(second, saved, strict=True):
         part.load_state_dict(state)
     for model, optimizer, pruner in first, second:
-        train(model, optimizer, range(10, 25), pruner)
+        train(model, optimizer, batches(range(10, 25)), pruner)
     assert all(map(torch.equal, first[0].parameters(), second[0].parameters()))
     with pytest.raises(bw.BitwrightError, match="schedule"):
         bw.Pruner(network(), bw.OneShotSchedule()).load_state_dict(saved[2])
