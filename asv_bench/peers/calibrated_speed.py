@@ -21,6 +21,7 @@ from bitwright.checkpoints.hub import locate
 from bitwright.checkpoints.opening import open_checkpoint
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
+MEMORY = "RssAnon", "VmHWM"
 PEER = Path(__file__).with_name("llm_compressor.py")
 
 
@@ -49,10 +50,10 @@ def whole(part, python, folder):
     else:
         np.save(folder / "ids.npy", own_samples())  # This also fills the cache.
     if part == "theirs":
-        seconds, peak = run(python, "-P", PEER, "model", locate(MODEL), folder / "ids.npy")
+        found = run(python, "-P", PEER, "model", locate(MODEL), folder / "ids.npy", kinds=MEMORY)
     else:
-        seconds, peak = quantize(MODEL, folder / "q.gguf", "-f", "q4_0", "--calibrate")
-    return f"{seconds:.0f} s, {peak:.0f} MB"
+        found = quantize(MODEL, folder / "q.gguf", "-f", "q4_0", "--calibrate", kinds=MEMORY)
+    return "{:.0f} s, {:.0f} MB anonymous, {:.0f} MB with mapped files".format(*found)
 
 
 def main(python, *parts):

@@ -39,21 +39,23 @@ def generate(folder, gigabytes):
     (folder / "config.json").write_text(json.dumps({"model_type": "generated"}))
 
 
-def run(*command):
-    """Seconds, and peak anonymous memory in MB. Mapped files are page cache and do not count."""
-    started, peak = time.perf_counter(), 0
+def run(*command, kinds=("RssAnon",)):
+    """Seconds, and each kind of memory's peak in MB. Mapped files are not anonymous memory."""
+    started, peaks = time.perf_counter(), dict.fromkeys(kinds, 0)
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = max([peak, *map(int, re.findall(r"RssAnon:\s+(\d+)", status))])
+        for kind, peak in peaks.items():
+            peaks[kind] = max([peak, *map(int, re.findall(rf"{kind}:\s+(\d+)", status))])
         time.sleep(0.005)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - started, peak * 1024 / 1e6
+    return time.perf_counter() - started, *(peak * 1024 / 1e6 for peak in peaks.values())
 
 
-def quantize(model, output, *options):
-    return run(sys.executable, "-m", "bitwright", "quantize", model, "-o", output, *options)
+def quantize(model, output, *options, **watched):
+    command = sys.executable, "-m", "bitwright", "quantize", model, "-o", output, *options
+    return run(*command, **watched)
 
 
 def main(sizes):

@@ -30,7 +30,7 @@ def groups_seen(folder, output, recipe, factor=1):
     with Calibration.start(
         model, config, output, "scale", replace(recipe, backward_tokens=0)
     ) as job:
-        job.replace_layers(model.checkpoint.tensors, scale, {})
+        job.replace_layers(model.checkpoint.tensors, scale)
     return groups
 
 

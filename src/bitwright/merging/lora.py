@@ -14,7 +14,7 @@ from bitwright.checkpoints.ties import is_token_embedding
 from bitwright.errors import CheckpointError, naming
 from bitwright.merging.adapter import Adapter, Layer, read_adapter
 from bitwright.merging.names import find_name
-from bitwright.merging.updates import adapted, converted
+from bitwright.merging.updates import adapted, in_dtype
 
 _HEAD = "lm_head.weight"
 _VOCABULARIES = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}
@@ -113,7 +113,7 @@ class _Adaptation:
             )
         if saved.shape != old.shape and self.config.get("vocab_size") == old.shape[0]:
             self.config["vocab_size"] = saved.shape[0]
-        load = partial(converted, saved, old.dtype)
+        load = partial(in_dtype, saved, old.dtype)
         self.tensors[old.name] = replace(old, shape=saved.shape).computed(load, old.dtype)
 
     def _adapt(self, module: str, layer: Layer) -> None:

@@ -5,8 +5,7 @@ import numpy as np
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import TensorError
 from bitwright.merging.adapter import Layer
-from bitwright.quantization.backend import kernels
-from bitwright.quantization.inputs import as_rows, first_unusable
+from bitwright.quantization.inputs import converted, first_unusable
 
 
 def adapted(weight: Tensor, layer: Layer, transposed: bool) -> np.ndarray:
@@ -27,23 +26,16 @@ def adapted(weight: Tensor, layer: Layer, transposed: bool) -> np.ndarray:
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
         factors = _as_float32(layer.magnitudes).ravel() / np.where(lengths > 0, lengths, 1)
         rows *= factors.astype(np.float32)[:, None]
-        out = _rounded(out, dtype, weight.name)
+        out = converted(out, dtype, weight.name)
     return out.reshape(weight.shape)
 
 
-def converted(saved: Tensor, dtype: np.dtype) -> np.ndarray:
+def in_dtype(saved: Tensor, dtype: np.dtype) -> np.ndarray:
     values = saved.values()
     if values.dtype == dtype or not saved.is_float:
         return values.astype(dtype, copy=False)
-    return _rounded(values, dtype, saved.name)
+    return converted(values, dtype, saved.name)
 
 
 def _as_float32(tensor: Tensor) -> np.ndarray:
-    return _rounded(tensor.values(), np.dtype(np.float32), tensor.name)
-
-
-def _rounded(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
-    out = np.empty(values.shape, dtype)
-    if not kernels.convert(as_rows(values), as_rows(out)):
-        raise TensorError(f"{name} has {first_unusable(values, dtype)}")
-    return out
+    return converted(tensor.values(), np.float32, tensor.name)

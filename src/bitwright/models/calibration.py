@@ -1,7 +1,7 @@
 """What every calibrated job starts with: a model, its tokens, a workspace and a progress count."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -75,7 +75,7 @@ class Calibration:
         self,
         names: Collection[str],
         solve: Solver,
-        new_tables: Mapping[str, np.ndarray],
+        new_tables: Iterable[tuple[str, np.ndarray]] = (),
         dropped: Collection[int] = (),
     ) -> None:
         """Hand `solve` the linear layers with these weight names, in order. See `TwoStreams`."""

@@ -99,7 +99,7 @@ class Shrinker:
                 self._dropped = sorted(quietest.tolist())
                 notes.append(f"Removed blocks {', '.join(map(str, self._dropped))}")
             layers = [m for block in model.blocks for m in block.modules() if is_linear(m)]
-            run.replace_layers(set(map(model.name_of, layers)), self._refit, {}, self._dropped)
+            run.replace_layers(set(map(model.name_of, layers)), self._refit, (), self._dropped)
             yield config, notes
 
     def _plan_depth(self, pattern: Pattern) -> str:

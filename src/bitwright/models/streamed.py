@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from ml_dtypes import bfloat16
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bitwright.checkpoints.checkpoint import Checkpoint
-from bitwright.errors import BitwrightError, CheckpointError, TensorError
+from bitwright.errors import BitwrightError, CheckpointError
 from bitwright.models.attention import CPU_ATTENTION
 from bitwright.models.modules import first_of, input_of, is_linear, matrix_of, replaced
-from bitwright.quantization.inputs import first_unusable
+from bitwright.quantization.inputs import as_torch, converted
 from bitwright.threads import get_threads
 
 
@@ -113,11 +114,9 @@ class StreamedModel:
             yield
 
     def parameter(self, values: np.ndarray, name: str) -> nn.Parameter:
-        tensor = torch.from_numpy(np.array(values, np.float32, order="C"))
-        if not tensor.sum().isfinite() and (problem := first_unusable(values)):
-            raise TensorError(f"{name}: has {problem}")
-        dtype = self.dtype if tensor.ndim > 1 else torch.float32
-        return nn.Parameter(tensor.to(self.device, dtype), requires_grad=False)
+        is_narrow = self.dtype == torch.bfloat16 and values.ndim > 1
+        tensor = as_torch(converted(values, bfloat16 if is_narrow else np.float32, name))
+        return nn.Parameter(tensor.to(self.device), requires_grad=False)
 
     def embed(self, ids: Tensor) -> Tensor:
         """The first block's input. Needs the `ends`."""
@@ -221,12 +220,9 @@ def _skeleton(checkpoint: Checkpoint, device: torch.device, exact: bool) -> Any:
             "config.json; give its hub id or folder"
         )
 
-    def emptied(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
-        return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), False)
-
     try:
         config = transformers.AutoConfig.for_model(**values)
-        with nn.modules.module.register_module_parameter_registration_hook(emptied):
+        with torch.device("meta"):
             network = transformers.AutoModelForCausalLM.from_config(
                 config, dtype=torch.float32, trust_remote_code=False
             )
@@ -246,8 +242,9 @@ def _skeleton(checkpoint: Checkpoint, device: torch.device, exact: bool) -> Any:
         network.set_attn_implementation(CPU_ATTENTION)
     for module in network.modules():
         for leaf, buffer in list(module.named_buffers(recurse=False)):
-            setattr(module, leaf, buffer.to(device))
-    return network.eval()
+            setattr(module, leaf, torch.zeros_like(buffer, device=device))
+    network.initialize_weights()  # This is how from_pretrained computes them too.
+    return network.requires_grad_(False).eval()
 
 
 def _as_device(name: str | None) -> torch.device:

@@ -4,7 +4,7 @@ Two residual streams run side by side: the float model's, and that of the model 
 """
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -62,17 +62,19 @@ class TwoStreams:
     def run(
         self,
         batches: Sequence[Tensor],
-        new_tables: Mapping[str, np.ndarray] = {},
+        new_tables: Iterable[tuple[str, np.ndarray]] = (),
         on_block: Callable[[], None] = lambda: None,
     ) -> None:
         """`new_tables` are changed embeddings. Blocks that the workspace has seen are skipped."""
         model = self.model
+        self._new = {
+            table: model.parameter(values, name)
+            for name, values in new_tables
+            for table in model.ends
+            if isinstance(table, nn.Embedding) and model.name_of(table) == name
+        }
         with model.loaded(model.ends):
             self._float = embedded(model, batches, self.workspace)
-            tables = [m for m in model.ends if isinstance(m, nn.Embedding)]
-            self._new = {
-                m: self._parameter(m, new_tables) for m in tables if self._in(m, new_tables)
-            }
             with self._changed_model():
                 self._changed = embedded(model, batches, self.workspace)
         self._room = allocate(self.workspace, batches, model.widest_input, model.dtype)

@@ -14,7 +14,7 @@ from bitwright.atomic import atomic_file
 from bitwright.errors import BitwrightError
 
 #: Arrays of activations above this size are backed by files.
-LARGEST_IN_MEMORY = 1 << 29
+LARGEST_IN_MEMORY = 1 << 26
 _VERSION = "1"
 
 

@@ -35,7 +35,7 @@ class CalibratedEncoder:
         names = set(self._planned)
         if not self.calibration.recipe.head:
             names.discard(model.name_of(model.head))
-        tables = dict(self._tables(names))
+        tables = self._tables(names)
         self.calibration.replace_layers({*names, *also}, around(self._solve_group), tables)
 
     def __call__(self, planned: PlannedTensor) -> Slabs:
@@ -65,7 +65,7 @@ class CalibratedEncoder:
             assert planned.format is not None
             if sensitivities and name in names and name == model.name_of(model.head):
                 gram, tokens = sensitivities.tied_gram()
-                weights = {name: model.weights_of(table)}
+                weights = {name: model.checkpoint.tensors[name].values()}  # too large to copy
                 curvature = self.calibration.recipe.curvature(gram, tokens)
                 yield from self._solve_group(LayerGroup(weights, weights, gram, curvature)).items()
             else:

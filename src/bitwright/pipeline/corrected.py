@@ -115,7 +115,9 @@ def _calibrated(
             return solved
 
         tables = [name for name in pair.copies if pair.original.tensors[name].role == "embedding"]
-        calibration.replace_layers(pair.layers, solve, {n: pair.copies[n].values() for n in tables})
+        calibration.replace_layers(
+            pair.layers, solve, ((n, pair.copies[n].values()) for n in tables)
+        )
         pair.layers = [name for name in pair.layers if f"factors {name}" in workspace]
         saved = {name: workspace.load(f"factors {name}") for name in pair.layers}
     return {name: (each["b"], each["a"]) for name, each in saved.items()}, config.num_tokens, notes

@@ -12,7 +12,7 @@ from bitwright.pruning.patterns import Pattern
 from bitwright.quantization import ActivationStats
 from bitwright.quantization.backend import kernels
 from bitwright.quantization.encoding import NotFinite
-from bitwright.quantization.inputs import as_floats, as_rows, first_unusable
+from bitwright.quantization.inputs import as_floats, as_rows, converted, first_unusable
 
 METHODS = ("magnitude", "wanda", "sparsegpt", "admm")
 
@@ -134,10 +134,7 @@ def wanda_scales(stats: ActivationStats) -> np.ndarray:
 
 def narrowed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """New float32 weights in the type that they are stored in."""
-    out = np.empty(matrix.shape, dtype)
-    if not kernels.convert(matrix, out):
-        raise TensorError(f"making up for the pruned weights overflows {dtype}")
-    return out
+    return converted(matrix, dtype, "making up for the pruned weights overflows: the result")
 
 
 def _compensated(

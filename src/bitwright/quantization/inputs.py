@@ -8,6 +8,7 @@ import numpy as np
 
 from bitwright.errors import RangeError, TensorError
 from bitwright.formats import Format
+from bitwright.quantization.backend import kernels
 
 FLOAT_DTYPES = frozenset(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)))
 _SCANNED_AT_ONCE = 1 << 20
@@ -45,6 +46,24 @@ def _from_torch(torch: Any, tensor: Any) -> np.ndarray:
         return tensor.detach().numpy()
     except TypeError as error:
         raise TensorError(f"cannot read this torch tensor: {error}") from None
+
+
+def as_torch(array: np.ndarray) -> Any:
+    """A tensor that shares the memory of a writable floating-point array. torch must be loaded."""
+    torch = sys.modules["torch"]
+    whole = torch.from_numpy(array.view(f"i{array.itemsize}"))  # torch lacks NumPy's bfloat16.
+    return whole.view(getattr(torch, array.dtype.name))
+
+
+def converted(values: np.ndarray, dtype: Any, subject: str) -> np.ndarray:
+    """A contiguous copy in `dtype`, by way of float32. Every value must be finite in both."""
+    source = values if values.dtype in FLOAT_DTYPES else values.astype(np.float32)
+    out = np.empty(values.shape, dtype)
+    if not kernels.convert(as_rows(source), as_rows(out)):
+        raise TensorError(
+            f"{subject} has {first_unusable(source, dtype) or first_unusable(source)}"
+        )
+    return out
 
 
 def as_matrix(array: np.ndarray, format: Format) -> np.ndarray:

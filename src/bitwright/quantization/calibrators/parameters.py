@@ -13,7 +13,7 @@ from bitwright.formats import Format, as_format
 from bitwright.formats.grids import Table
 from bitwright.quantization.arrays import quantize
 from bitwright.quantization.clipping import require_one_scale
-from bitwright.quantization.inputs import as_floats
+from bitwright.quantization.inputs import as_floats, as_torch
 from bitwright.quantization.tensor import QuantizedTensor
 
 
@@ -85,6 +85,4 @@ def fake_quantize(
         largest = float(ml_dtypes.finfo(array.dtype).max)
         rounded = np.asarray(stored.dequantize().clip(-largest, largest), array.dtype)
     torch = sys.modules.get("torch")
-    if torch and isinstance(values, torch.Tensor):  # torch cannot take NumPy's bfloat16.
-        return torch.from_numpy(rounded.view(f"i{rounded.itemsize}")).view(values.dtype)
-    return rounded
+    return as_torch(rounded) if torch and isinstance(values, torch.Tensor) else rounded
