@@ -11,7 +11,7 @@ from tests.processes import error_line, run_command
 require_module("torch")
 require_module("transformers")
 
-from bitwright.models import two_streams, workspace  # noqa: E402
+from bitwright.models import two_streams  # noqa: E402
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -51,7 +51,6 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(
 ):
     bw.compress(llama, tmp_path / "whole.gguf", "q4_0", calibrate=config)
     monkeypatch.setattr(two_streams, "SECONDS_BETWEEN_SNAPSHOTS", 0)
-    monkeypatch.setattr(workspace, "LARGEST_IN_MEMORY", 0)
     seen, blocks, replace_block = [], [], two_streams.TwoStreams._replace_block
 
     def interrupt(done, total):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from bitwright.errors import BitwrightError, CheckpointError, naming
 from bitwright.models.config import CalibrationConfig
 from bitwright.models.scores import Evaluation, Scores
 from bitwright.models.streamed import StreamedModel
-from bitwright.models.streams import advance, embedded
+from bitwright.models.streams import Stream, advance, embedded
 from bitwright.models.tokens import sequences_of
 from bitwright.models.workspace import Workspace
 from bitwright.paths import as_path
@@ -84,22 +85,21 @@ def _runnable(checkpoint: Checkpoint, original: Checkpoint, device: str | None) 
 
 def _last_hidden(
     model: StreamedModel, batches: Sequence[Tensor], workspace: Workspace, counter: WeightCounter
-) -> list[Tensor]:
-    """The last block's output for each sequence."""
+) -> Stream:
     with model.loaded(model.ends):
         stream = embedded(model, batches, workspace)
     for index, block in enumerate(model.blocks):
         with model.loaded(block.modules()):
             advance(model, index, stream)
         counter.advance(1)
-    return [hidden for batch in stream for hidden in batch]
+    return stream
 
 
 def _compare(
     reference: StreamedModel,
-    expected: Sequence[Tensor],
+    expected: Stream,
     model: StreamedModel,
-    actual: Sequence[Tensor],
+    actual: Stream,
     ids: np.ndarray,
 ) -> np.ndarray:
     """Means per sequence: the reference's loss, the model's, KL divergence, and agreement."""
@@ -107,11 +107,12 @@ def _compare(
     positions = torch.arange(length // 2, length - 1)
     sums = np.zeros((len(ids), 4))
     with reference.loaded(reference.ends), model.loaded(model.ends):
-        for row, tokens in enumerate(torch.from_numpy(ids)):
+        outputs = map(chain.from_iterable, (expected, actual))
+        for total, tokens, theirs, ours in zip(sums, torch.from_numpy(ids), *outputs, strict=True):
             for at in positions.split(max(_LOGITS_AT_ONCE // model.vocabulary_size, 1)):
-                p = reference.logits(expected[row][None, at])[0].log_softmax(-1)
-                q = model.logits(actual[row][None, at])[0].log_softmax(-1)
+                p = reference.logits(theirs[None, at])[0].log_softmax(-1)
+                q = model.logits(ours[None, at])[0].log_softmax(-1)
                 losses = [-each[range(len(at)), tokens[at + 1]] for each in (p, q)]
                 measures = *losses, (p.exp() * (p - q)).sum(-1), p.argmax(-1) == q.argmax(-1)
-                sums[row] += [measure.sum().item() for measure in measures]
+                total[:] += [measure.sum().item() for measure in measures]
     return sums.T / len(positions)

@@ -4,7 +4,7 @@ Labels are drawn from the model itself. Then Σ g gᵀ over a layer's output gra
 matrix: a small change d of every token's output adds about dᵀ(Σ g gᵀ)d / 2 to the summed KL.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from bitwright.models.modules import input_of, is_linear, matrix_of
 from bitwright.models.products import ProductSum
 from bitwright.models.sampling import draw
 from bitwright.models.streamed import StreamedModel
-from bitwright.models.streams import advance, allocate, embedded
+from bitwright.models.streams import Stream, advance, embedded
 from bitwright.models.workspace import Workspace
 
 #: Rows are related to others only within bands of at most this many.
@@ -70,20 +70,18 @@ def measure_sensitivities(
         return Sensitivities(workspace)
     with model.loaded(model.ends):
         stream = embedded(model, batches, workspace)
-    width, depth = stream[0].shape[-1], len(model.blocks)
-    inputs = allocate(workspace, depth * list(batches), width, model.dtype)
-    by_block = [inputs[at : at + len(stream)] for at in range(0, len(inputs), len(stream))]
+    inputs, count = Stream(workspace, model.dtype), len(stream)
     for index, block in enumerate(model.blocks):
-        for kept, hidden in zip(by_block[index], stream, strict=True):
-            kept.copy_(hidden)
+        inputs.extend(stream)
         with model.loaded(block.modules()):
             advance(model, index, stream)
         on_block()
     with model.loaded(model.ends):
         head = _turn_into_gradients(model, stream, np.random.default_rng(seed))
-    for index in reversed(range(depth)):
+    for index in reversed(range(len(model.blocks))):
+        own_inputs = (inputs[index * count + number] for number in range(count))
         with model.loaded(model.blocks[index].modules()):
-            _backward(model, index, by_block[index], stream, workspace)
+            _backward(model, index, own_inputs, stream, workspace)
         on_block()
     embedding = ProductSum()
     for gradient in stream:
@@ -94,11 +92,11 @@ def measure_sensitivities(
 
 
 def _turn_into_gradients(
-    model: StreamedModel, stream: Sequence[Tensor], random: np.random.Generator
+    model: StreamedModel, stream: Stream, random: np.random.Generator
 ) -> np.ndarray:
     """Replace the last block's outputs by their gradients; return the head's Gram matrix."""
     gram = ProductSum()
-    for batch in stream:
+    for number, batch in enumerate(stream):
         for hidden in batch:
             gram.add(input_of(model.head, partial(model.logits, hidden[None]))[0].float())
             for piece in hidden.split(max(_LOGITS_AT_ONCE // model.vocabulary_size, 1)):
@@ -108,14 +106,15 @@ def _turn_into_gradients(
                 chances = logits[0].softmax(-1, dtype=torch.float32)
                 chances[range(len(piece)), draw(chances, random.random(len(piece)))] -= 1
                 piece.copy_(torch.autograd.grad(logits, leaf, chances[None].to(logits))[0][0])
+        stream[number] = batch
     return gram.result()
 
 
 def _backward(
     model: StreamedModel,
     index: int,
-    inputs: Sequence[Tensor],
-    gradients: Sequence[Tensor],
+    inputs: Iterable[Tensor],
+    gradients: Stream,
     workspace: Workspace,
 ) -> None:
     layers = [module for module in model.blocks[index].modules() if is_linear(module)]
@@ -125,18 +124,18 @@ def _backward(
     }
     energies: dict[nn.Module, Tensor] = {}
     outputs: dict[nn.Module, Tensor] = {}
-    for hidden, gradient in zip(inputs, gradients, strict=True):
+    for number, hidden in enumerate(inputs):
         with ExitStack() as stack, torch.enable_grad():
             for layer in layers:
                 stack.enter_context(
                     layer.register_forward_hook(lambda layer, _, y: outputs.update({layer: y}))
                 )
-            leaf = hidden.to(torch.float32, copy=True).requires_grad_()
+            leaf = hidden.float().requires_grad_()
             output = model.run_block(index, leaf)
         earlier, *of_layers = torch.autograd.grad(
-            output, [leaf, *outputs.values()], gradient.to(output), materialize_grads=True
+            output, [leaf, *outputs.values()], gradients[number].to(output), materialize_grads=True
         )
-        gradient.copy_(earlier)
+        gradients[number] = earlier
         for layer, of_layer in zip(outputs, of_layers, strict=True):
             rows = of_layer.flatten(0, -2)
             for total, band in zip(sums[layer], rows.chunk(len(sums[layer]), 1), strict=True):

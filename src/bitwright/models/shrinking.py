@@ -208,8 +208,8 @@ def _influences(calibration: Calibration) -> np.ndarray:
     influences = np.zeros(len(model.blocks))
     for index, block in enumerate(model.blocks):
         with model.loaded(block.modules()):
-            for hidden in stream:
+            for number, hidden in enumerate(stream):
                 after = model.run_block(index, hidden).float().cpu()
                 influences[index] += float((1 - torch.cosine_similarity(hidden, after, -1)).sum())
-                hidden.copy_(after)
+                stream[number] = after
     return influences

@@ -1,8 +1,9 @@
 """Every calibration token's activations at one place in the model."""
 
-import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,26 +11,58 @@ from bitwright.models.streamed import StreamedModel
 from bitwright.models.workspace import Workspace
 
 
-def allocate(
-    workspace: Workspace, batches: Sequence[Tensor], width: int, dtype: torch.dtype = torch.float32
-) -> list[Tensor]:
-    """Room for `width` values for each token of each batch, on disk if that is large."""
-    shape = (sum(map(len, batches)), batches[0].shape[1], width)
-    room = torch.from_numpy(workspace.scratch(math.prod(shape) * dtype.itemsize))
-    return list(room.view(dtype).view(shape).split([len(batch) for batch in batches]))
+class Stream:
+    """A list of batches that lies in a file. A batch that is read is a copy, on the CPU."""
+
+    def __init__(self, workspace: Workspace, dtype: torch.dtype = torch.float32) -> None:
+        self._file = workspace.scratch_file()
+        weakref.finalize(self, self._file.close)
+        self._dtype = dtype
+        self.clear()
+
+    def clear(self) -> None:
+        """The file's room is used again."""
+        self.shapes: list[torch.Size] = []
+        self._starts = [0]
+
+    def append(self, batch: Tensor) -> None:
+        self.shapes.append(batch.shape)
+        self._starts.append(self._starts[-1] + batch.numel() * self._dtype.itemsize)
+        self[len(self) - 1] = batch
+
+    def extend(self, batches: Iterable[Tensor]) -> None:
+        for batch in batches:
+            self.append(batch)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Tensor:
+        batch = torch.empty(self.shapes[index], dtype=self._dtype)
+        self._file.seek(self._starts[index])
+        self._file.readinto(_bytes_of(batch).data)
+        return batch
+
+    def __setitem__(self, index: int, batch: Tensor) -> None:
+        self._file.seek(self._starts[index])
+        self._file.write(_bytes_of(batch.to("cpu", self._dtype).reshape(self.shapes[index])).data)
 
 
-def embedded(model: StreamedModel, batches: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
+def embedded(model: StreamedModel, batches: Sequence[Tensor], workspace: Workspace) -> Stream:
     """The residual stream before the first block. Needs the model's `ends`."""
-    stream: list[Tensor] = []
-    for number, ids in enumerate(batches):
-        hidden = model.embed(ids)
-        stream = stream or allocate(workspace, batches, hidden.shape[-1])
-        stream[number].copy_(hidden)
+    stream = Stream(workspace)
+    stream.extend(map(model.embed, batches))
     return stream
 
 
-def advance(model: StreamedModel, index: int, stream: Sequence[Tensor]) -> None:
+def advance(model: StreamedModel, index: int, stream: Stream) -> None:
     """Move the stream past a loaded block."""
-    for hidden in stream:
-        hidden.copy_(model.run_block(index, hidden))
+    for number, hidden in enumerate(stream):
+        stream[number] = model.run_block(index, hidden)
+
+
+def _bytes_of(batch: Tensor) -> np.ndarray:
+    return batch.contiguous().view(-1).view(torch.uint8).numpy()

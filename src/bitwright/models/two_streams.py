@@ -5,7 +5,7 @@ Two residual streams run side by side: the float model's, and that of the model 
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,13 +19,13 @@ from bitwright.models.products import ProductSum
 from bitwright.models.recipe import Recipe
 from bitwright.models.sensitivity import Sensitivities
 from bitwright.models.streamed import StreamedModel
-from bitwright.models.streams import advance, allocate, embedded
+from bitwright.models.streams import Stream, advance, embedded
 from bitwright.models.structure import Stage, stages_of
 from bitwright.models.workspace import Workspace
 from bitwright.quantization.error_feedback import Curvature
 
 SECONDS_BETWEEN_SNAPSHOTS = 30.0
-_SNAPSHOT, _BLOCKS_DONE = "streams", "blocks done"
+_SNAPSHOT = "streams"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +77,14 @@ class TwoStreams:
             self._float = embedded(model, batches, self.workspace)
             with self._changed_model():
                 self._changed = embedded(model, batches, self.workspace)
-        self._room = allocate(self.workspace, batches, model.widest_input, model.dtype)
+        self._inputs = Stream(self.workspace, model.dtype)
         done, saved_at = self._restore(), time.monotonic()
         for index, block in enumerate(model.blocks):
             if index >= done:
                 with model.loaded(block.modules()):
                     self._replace_block(index)
                 if time.monotonic() - saved_at >= SECONDS_BETWEEN_SNAPSHOTS:
-                    self.workspace.save(_SNAPSHOT, self._state(np.array(index + 1)))
+                    self.workspace.save_series(_SNAPSHOT, self._state(index + 1))
                     saved_at = time.monotonic()
             on_block()
         if not model.is_tied and self._in(model.head, self.names):
@@ -113,36 +113,38 @@ class TwoStreams:
         layers = [layer for layer in stage.layers if self._in(layer, self.names)]
         if not layers and not stage.adds_to_stream:
             return
-        gram, pull, inputs = self._gather(stage, run)
+        gram, pull = self._gather(stage, run)
         if layers:
             with naming(model.name_of(layers[0])):
                 group = self._group(stage, layers, gram, pull)
             solved = self.solve(group)
             self._new |= {layer: self._parameter(layer, solved) for layer in layers}
         with self._changed_model():
-            for changed, kept in zip(self._changed, inputs, strict=False):
-                changed += first(kept.to(model.device)).cpu()
+            for number, x in enumerate(self._inputs):
+                self._changed[number] += first(x.to(model.device)).cpu()
 
     def _gather(
         self, stage: Stage, run: Callable[[Tensor], Tensor]
-    ) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """X̂ᵀX̂, and DᵀX̂ for the drift D of the inputs or, if the stage adds to it, the stream.
 
-        In that case the float stream moves on, and X̂ is returned so that the other can follow.
+        In that case the float stream moves on, and X̂ is kept so that the other can follow.
         """
         model, first = self.model, stage.layers[0]
-        gram, pull, inputs = ProductSum(), ProductSum(), []
+        gram, pull = ProductSum(), ProductSum()
+        self._inputs.clear()
         emphasis = self._emphasis_by_position(stage)
-        for exact, changed, room in zip(self._float, self._changed, self._room, strict=True):
+        for number, (exact, changed) in enumerate(zip(self._float, self._changed, strict=True)):
             x = input_of(first, partial(run, exact))
             with self._changed_model():
                 x_changed = input_of(first, partial(run, changed))
             drift, scale = x - x_changed, emphasis
             if stage.adds_to_stream:
-                inputs.append(room.view(-1)[: x.numel()].view(x.shape).copy_(x_changed))
+                self._inputs.append(x_changed)
                 drift = nn.functional.linear(drift, matrix_of(first))
                 drift += (exact - changed).to(drift)
                 exact += first(x).cpu()
+                self._float[number] = exact
                 if self.recipe.weigh_tokens:
                     # Norms divide by this, and a few tokens are a thousand times the others.
                     size = torch.linalg.vector_norm(exact, dim=-1, keepdim=True)
@@ -156,11 +158,11 @@ class TwoStreams:
             )
             gram.add(right)
             pull.add(left, right)
-        return gram.result(), pull.result(), inputs
+        return gram.result(), pull.result()
 
     def _emphasis_by_position(self, stage: Stage) -> Tensor:
         """Every later token attends to the first, so its keys and values count for many."""
-        emphasis = torch.ones(self._float[0].shape[1], 1, device=self.model.device)
+        emphasis = torch.ones(self._float.shapes[0][1], 1, device=self.model.device)
         if self.sensitivities and self.recipe.weigh_tokens and self.model.head not in stage.layers:
             names = map(self.model.name_of, stage.layers)
             energy = np.sum([self.sensitivities.by_position(name) for name in names], axis=0)
@@ -171,7 +173,7 @@ class TwoStreams:
     def _group(
         self, stage: Stage, layers: Sequence[nn.Module], gram: np.ndarray, pull: np.ndarray
     ) -> LayerGroup:
-        tokens = sum(hidden.shape[:2].numel() for hidden in self._float)
+        tokens = sum(shape[:2].numel() for shape in self._float.shapes)
         curvature = self.recipe.curvature(gram, tokens)
         step = self.recipe.step(pull, curvature, stage.adds_to_stream)
         weights = {self.model.name_of(layer): self.model.weights_of(layer) for layer in layers}
@@ -192,12 +194,17 @@ class TwoStreams:
         name = self.model.name_of(layer)
         return self.model.parameter(matrix_of(layer, matrices[name]), name)
 
-    def _state(self, blocks_done: np.ndarray) -> dict[str, np.ndarray]:
-        batches = enumerate([*self._float, *self._changed])
-        return {_BLOCKS_DONE: blocks_done} | {str(n): hidden.numpy() for n, hidden in batches}
+    def _state(self, blocks_done: int) -> Iterator[np.ndarray]:
+        yield np.array(blocks_done)
+        for stream in self._float, self._changed:
+            yield from map(Tensor.numpy, stream)
 
     def _restore(self) -> int:
-        blocks_done = np.array(0)
-        if _SNAPSHOT in self.workspace:
-            self.workspace.load_into(_SNAPSHOT, self._state(blocks_done))
-        return int(blocks_done)
+        if _SNAPSHOT not in self.workspace:
+            return 0
+        with closing(self.workspace.load_series(_SNAPSHOT)) as saved:
+            blocks_done = int(next(saved))
+            for stream in self._float, self._changed:
+                for number in range(len(stream)):
+                    stream[number] = torch.from_numpy(next(saved))
+        return blocks_done

@@ -1,32 +1,32 @@
 """A folder for what does not fit in memory, and for what lets an interrupted run go on."""
 
-import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from io import BufferedRandom
 from pathlib import Path
 from urllib.parse import quote
+from weakref import WeakSet
 
 import numpy as np
 
 from bitwright.atomic import atomic_file
 from bitwright.errors import BitwrightError
 
-#: Arrays of activations above this size are backed by files.
-LARGEST_IN_MEMORY = 1 << 26
-_VERSION = "1"
+_VERSION = "2"
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._scratch_files: WeakSet[BufferedRandom] = WeakSet()
 
     @classmethod
     @contextmanager
     def temporary(cls) -> Iterator["Workspace"]:
-        with tempfile.TemporaryDirectory() as folder:
-            yield cls(Path(folder))
+        with tempfile.TemporaryDirectory() as folder, closing(cls(Path(folder))) as workspace:
+            yield workspace
 
     @classmethod
     @contextmanager
@@ -39,7 +39,8 @@ class Workspace:
             shutil.rmtree(parent, ignore_errors=True)
             folder.mkdir(parents=True)
         try:
-            yield cls(folder)
+            with closing(cls(folder)) as workspace:
+                yield workspace
         except BitwrightError:
             shutil.rmtree(parent)  # The same run would fail again.
             raise
@@ -56,22 +57,26 @@ class Workspace:
         with np.load(self._path(name)) as arrays:
             return dict(arrays)
 
-    def load_into(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        """One array at a time, as together they may not fit in memory."""
-        with np.load(self._path(name)) as saved:
-            for key, array in arrays.items():
-                array[...] = saved[key]
+    def save_series(self, name: str, arrays: Iterable[np.ndarray]) -> None:
+        """For arrays that may not fit in memory together."""
+        with atomic_file(self._path(name)) as staged, staged.open("wb") as file:
+            for array in arrays:
+                np.save(file, array, allow_pickle=False)
 
-    def scratch(self, nbytes: int) -> np.ndarray:
-        """Bytes that last as long as the array does."""
-        if nbytes <= LARGEST_IN_MEMORY:
-            return np.empty(nbytes, np.uint8)
-        with tempfile.TemporaryFile(dir=self.folder) as file:
-            # Writing first makes a full disk an error now, and not a crash at some later store.
-            for _ in range(math.ceil(nbytes / (1 << 20))):
-                file.write(bytes(1 << 20))
-            file.flush()
-            return np.memmap(file, np.uint8, "r+", shape=nbytes)
+    def load_series(self, name: str) -> Generator[np.ndarray, None, None]:
+        with self._path(name).open("rb") as file:
+            while file.peek(1):
+                yield np.load(file)
+
+    def scratch_file(self) -> BufferedRandom:
+        """A file with no name, which goes when it or the workspace is closed."""
+        file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        self._scratch_files.add(file)
+        return file
+
+    def close(self) -> None:
+        for file in self._scratch_files:
+            file.close()
 
     def _path(self, name: str) -> Path:
-        return self.folder / f"{quote(name, safe='')}.npz"
+        return self.folder / f"{quote(name, safe='')}.arrays"
