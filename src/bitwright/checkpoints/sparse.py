@@ -11,11 +11,13 @@ from bitwright.checkpoints.tensor import Slab
 from bitwright.errors import CheckpointError
 from bitwright.formats import Format, Part
 from bitwright.formats.format import Shape
+from bitwright.formats.grids import FLOATS
 
 #: A floating-point type, or a format for which `can_be_sparse` holds.
 Stored = np.dtype | Format
 
 _BYTE = np.dtype(np.uint8)
+_FLOAT_DTYPES = {grid.dtype for grid in FLOATS.values()}
 _AT_ONCE = 1 << 18  # Positions take 8 bytes each, and should stay in the cache.
 
 
@@ -23,7 +25,7 @@ def can_be_sparse(stored: Stored | str) -> bool:
     """ggml's types mix codes and scales in blocks of a fixed size."""
     if isinstance(stored, Format):
         return stored.has_exact_zero and not stored.layout
-    return str(stored) in ("float32", "float16", "bfloat16")
+    return stored in _FLOAT_DTYPES
 
 
 def stored_parts(stored: Stored, shape: Shape, kept: int | None) -> dict[str, Part]:
@@ -38,18 +40,16 @@ def stored_parts(stored: Stored, shape: Shape, kept: int | None) -> dict[str, Pa
 
 
 def count_kept(stored: Stored, shape: Shape, slabs: Iterable[Slab]) -> int:
-    return int(np.count_nonzero(_elements(stored, shape, _joined(slabs))[1]))
+    return sum(values.size for values in _kept(stored, shape, _joined(slabs))[1])
 
 
-def pack(stored: Stored, shape: Shape, slabs: Iterable[Slab]) -> Slab:
+def pack(stored: Stored, shape: Shape, slabs: Iterable[Slab]) -> list[Slab]:
     """A weight is left out only if it has the very bits that `unpack` gives it, so -0 stays."""
     parts = _joined(slabs)
-    elements, mask = _elements(stored, shape, parts)
-    runs = (slice(start, start + _AT_ONCE) for start in range(0, mask.size, _AT_ONCE))
-    values = np.concatenate([elements[run].compress(mask[run]) for run in runs])
+    mask, pieces = _kept(stored, shape, parts)
     if isinstance(stored, Format):
-        values = pack_codes(values[None], stored.bits)[0]
-    return {"mask": np.packbits(mask, bitorder="little"), "values": values, **_without_data(parts)}
+        pieces = [pack_codes(np.concatenate(pieces)[None], stored.bits)[0]]
+    return [{"mask": mask, **_without_data(parts)}, *({"values": piece} for piece in pieces)]
 
 
 def unpack(stored: Stored, shape: Shape, kept: int, parts: Mapping[str, np.ndarray]) -> Slab:
@@ -84,13 +84,14 @@ def _without_data(parts: Mapping[str, Any]) -> dict[str, Any]:
     return {name: part for name, part in parts.items() if name != "data"}
 
 
-def _elements(stored: Stored, shape: Shape, parts: Slab) -> tuple[np.ndarray, np.ndarray]:
-    """Each weight's bits as one integer, and whether those differ from a pruned weight's."""
+def _kept(stored: Stored, shape: Shape, parts: Slab) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The mask, and in pieces the bits of each weight that differs from a pruned one."""
+    from bitwright.kernels.filters import differing
+
     if not isinstance(stored, Format):
-        elements = parts["data"].ravel().view(f"u{stored.itemsize}")
-        return elements, elements != 0
+        return differing(parts["data"].ravel().view(f"u{stored.itemsize}"), None)
     codes = unpack_codes(parts["data"], stored.bits, stored.matrix_shape(shape)[1])
-    return codes.ravel(), (codes != _zero_codes(stored, shape, _without_data(parts))).ravel()
+    return differing(codes.ravel(), _zero_codes(stored, shape, _without_data(parts)).ravel())
 
 
 def _zero_codes(format: Format, shape: Shape, parameters: Slab) -> np.ndarray:

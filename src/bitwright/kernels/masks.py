@@ -11,6 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bitwright.kernels.compiler import Doubles, Indices, OutBytes, helper, kernel
+from bitwright.kernels.cutoffs import cutoff, first_hint
 from bitwright.kernels.floats import RUN, RawMatrix, raw, read, row_of
 from bitwright.kernels.pieces import Piece, aligned_empty, cut
 from bitwright.kernels.simd import (
@@ -18,13 +19,9 @@ from bitwright.kernels.simd import (
     Pointer,
     Vector,
     address,
-    greatest,
     inline,
     lane_numbers,
-    least,
     load,
-    maximum,
-    minimum,
     shuffle,
     splat,
     store,
@@ -86,7 +83,7 @@ class _Run:
     ) -> None:
         self.mask = aligned_empty(matrix.shape, np.bool_)
         self._matrix, self._out, self._group = matrix, out, group
-        self._scales = _NO_SCALES if scales is None else np.pad(scales, (0, LANES))
+        self._scales = _NO_SCALES if scales is None else np.append(scales, np.zeros(LANES))
         # A float32 product could round two different scores into a tie.
         self._precision = np.float32 if scales is None and matrix.itemsize < 8 else np.float64
         self._loop = _masker(self._precision, rule, group)
@@ -129,6 +126,7 @@ def _masker(precision: type[np.floating], rule: Rule, group: int) -> Callable[..
         scores = address(room, precision) + margin
         finite, ties = True, 0
         rows, columns, itemsize = piece.shape
+        hint = first_hint(scores, columns)
         for row in range(rows):
             source = row_of(piece, kind, row)
             for left in range(0, columns, span):
@@ -143,8 +141,8 @@ def _masker(precision: type[np.floating], rule: Rule, group: int) -> Callable[..
                 elif by_rows:
                     if not finite:
                         return False, 0
-                    cutoff, under = _cutoff(scores, width, counts[row])
-                    _keep_above(scores, width, cutoff, counts[row] - under, keep)
+                    lowest_kept, under, hint = cutoff(scores, width, counts[row], hint)
+                    _keep_above(scores, width, lowest_kept, counts[row] - under, keep)
                 else:
                     ties += _keep_above(scores, width, limit, count - ties, keep)
                 if out.size:
@@ -186,61 +184,6 @@ def _keep_above(scores: Pointer, count: int, limit: float, dropped_ties: int, ke
             left -= 1
         index += LANES
     return ties
-
-
-@helper
-def _cutoff(scores: Pointer, count: int, dropped: int) -> tuple[float, int]:
-    """A limit with at most `dropped` scores under it, and enough up to it; and how many under.
-
-    This bisects the floats' bits, and moves each end on to a score, so that ties take no steps.
-    """
-    under, _, low = _split(scores, count, -1.0)
-    _, high, _ = _split(scores, count, np.inf)
-    while low < high and under < dropped:
-        up_to, before, after = _split(scores, count, _halfway(low, high))
-        if up_to <= dropped:
-            under, low = up_to, after
-        else:
-            high = before
-    return low, under
-
-
-@helper
-def _split(scores: Pointer, count: int, pivot: float) -> tuple[int, float, float]:
-    """How many scores are at most `pivot`, the highest of those, and the lowest of the rest."""
-    state = _no_scores(scores)
-    for index in range(0, count, LANES):
-        state = _add_scores(state, load(scores + index), pivot)
-    return _summary(state)
-
-
-@inline
-def _no_scores(scores: Pointer) -> tuple[Vector, ...]:
-    whole = f"i{scores.dtype.itemsize}"
-    return splat(0, whole), splat(0, scores.dtype), splat(np.inf, scores.dtype)
-
-
-@inline
-def _add_scores(state: Any, score: Vector, pivot: Any) -> tuple[Vector, ...]:
-    tally, before, after = state
-    low = score <= pivot
-    return (
-        where(low, tally + 1, tally),
-        maximum(where(low, score, 0), before),
-        minimum(where(low, np.inf, score), after),
-    )
-
-
-@inline
-def _summary(state: Any) -> tuple[Any, ...]:
-    tally, before, after = state
-    return total(tally), greatest(before), least(after)
-
-
-@inline
-def _halfway(low: Any, high: Any) -> Any:
-    whole = f"u{low.dtype.itemsize}"
-    return (low.view(whole) + high.view(whole) >> 1).view(low.dtype)
 
 
 @inline

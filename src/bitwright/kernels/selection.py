@@ -7,7 +7,7 @@ missed, a wider one is tried, so the sample decides only how long this takes.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,14 +164,18 @@ def _precision(matrix: np.ndarray) -> type[np.floating]:
     return np.float64 if matrix.itemsize == 8 else np.float32
 
 
-def _sorted_sample(matrices: Iterable[np.ndarray], count: int, magnitudes: bool) -> np.ndarray:
-    """One value from each of many equal stretches, which reads memory in order."""
+@lru_cache(maxsize=8)  # A model has few sizes of tensor.
+def _sampled_places(count: int) -> np.ndarray:
+    """One in each of many equal stretches, which reads memory in order."""
     size = min(int(count ** (2 / 3) / 3), _LARGEST_SAMPLE)
-    picks = ((np.arange(size) + np.random.default_rng(0).random(size)) * (count / size)).astype(int)
-    drawn, start = [], 0
+    return ((np.arange(size) + np.random.default_rng(0).random(size)) * (count / size)).astype(int)
+
+
+def _sorted_sample(matrices: Iterable[np.ndarray], count: int, magnitudes: bool) -> np.ndarray:
+    picks, drawn, start = _sampled_places(count), [], 0
     for matrix in matrices:
         matrix = matrix.T if is_column_major(matrix) else matrix
-        first, last = np.searchsorted(picks, [start, start + matrix.size])
+        first, last = picks.searchsorted(start), picks.searchsorted(start + matrix.size)
         places = picks[first:last] - start
         # `take` overlaps its cache misses, but would first copy a matrix with gaps.
         picked = matrix.take(places) if matrix.flags.c_contiguous else matrix.flat[places]

@@ -9,6 +9,7 @@ import numpy as np
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import BitwrightError, TensorError, naming
+from bitwright.kernels.filters import count_zeros
 from bitwright.pipeline.rules import apply_rules
 from bitwright.pruning import masks
 from bitwright.pruning.arrays import prune_matrix, wanda_scales
@@ -94,10 +95,17 @@ class PrunedWeights:
         """Root mean squares, as layers may have seen different numbers of tokens."""
         return {n: wanda_scales(s) / max(s.tokens, 1) ** 0.5 for n, s in self.stats.items()}
 
+    def foreseen_kept(self, name: str) -> int | None:
+        """How many weights will not be 0, if that can be told without pruning them."""
+        tensor, pattern = self.tensors[name], self.patterns[name]
+        if self.method != "magnitude" or pattern.kind != "unstructured" or pattern.scope == "row":
+            return None
+        dropped = pattern.count(tensor.size)
+        return tensor.size - dropped if count_zeros(tensor.values()) <= dropped else None
+
     def _prune(self, name: str) -> np.ndarray:
         values, self.notes[name] = self.solved(name) or self._prune_alone(self.tensors[name])
-        magnitudes = values.view(f"u{values.itemsize}") << 1  # Both signs of 0 count.
-        self.zeros[name] = values.size - int(np.count_nonzero(magnitudes))
+        self.zeros[name] = count_zeros(values)
         return values
 
     def _prune_alone(self, tensor: Tensor) -> tuple[np.ndarray, tuple[str, ...]]:

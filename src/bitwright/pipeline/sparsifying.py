@@ -56,7 +56,7 @@ def sparsify(
         )
     if isinstance(container, NativeFile):
         chosen = (p for p in container.tensors if p.source.name in weights.tensors)
-        container = job.plan(pruned, _kept_counts(chosen, encoder))
+        container = job.plan(pruned, _kept_counts(chosen, encoder, None if runs_model else weights))
     elif not is_rounded:
         notes.append("This output stores its zeros; a .safetensors file would leave them out")
     written = write_output(pruned, container, encoder, progress)
@@ -74,12 +74,19 @@ def _require_exact_zeros(tensors: Iterable[PlannedTensor]) -> None:
             )
 
 
-def _kept_counts(tensors: Iterable[PlannedTensor], encoder: Encoder) -> dict[str, int]:
-    """A header comes first and holds every size, so these tensors are encoded twice."""
+def _kept_counts(
+    tensors: Iterable[PlannedTensor], encoder: Encoder, weights: PrunedWeights | None
+) -> dict[str, int]:
+    """A header comes first and holds every size, so what `weights` cannot foresee is done twice."""
     counts = {}
     for planned in tensors:
-        if not isinstance(stored := planned.stored, str) and sparse.can_be_sparse(stored):
-            with naming(planned.source.name):
+        if isinstance(stored := planned.stored, str) or not sparse.can_be_sparse(stored):
+            continue
+        name = planned.source.name
+        kept = weights.foreseen_kept(name) if weights and not planned.format else None
+        if kept is None:
+            with naming(name):
                 slabs = [s for s, _ in encoder(planned)] if planned.format else [copied(planned)]
-            counts[planned.source.name] = sparse.count_kept(stored, planned.shape, slabs)
+            kept = sparse.count_kept(stored, planned.shape, slabs)
+        counts[name] = kept
     return counts

@@ -72,7 +72,7 @@ class NativeFile:
         for planned in self.tensors:
             slabs = slabs_of(planned)
             if planned.kept is not None:
-                slabs = iter([sparse.pack(_stored(planned), planned.shape, slabs)])
+                slabs = iter(sparse.pack(_stored(planned), planned.shape, slabs))
             for slab in slabs:
                 yield from ((_array_name(planned, part), rows) for part, rows in slab.items())
 

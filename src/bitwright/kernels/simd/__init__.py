@@ -10,6 +10,7 @@ from bitwright.kernels.simd.bridge import compile_time, inline
 from bitwright.kernels.simd.operations import (
     address,
     any_lane,
+    append_where,
     butterfly,
     clamp,
     concatenate,
@@ -44,6 +45,7 @@ __all__ = [
     "Vector",
     "address",
     "any_lane",
+    "append_where",
     "butterfly",
     "clamp",
     "compile_time",

@@ -21,6 +21,7 @@ from bitwright.kernels.simd.values import (
     call_llvm,
     lane_index,
     llvm_type,
+    type_suffix,
 )
 
 _INDEX = np.dtype(np.int32)
@@ -209,6 +210,17 @@ def from_bitmask(mask: Any) -> Vector:
 @inline
 def any_lane(condition: Vector) -> Any:
     return to_bitmask(condition) != 0
+
+
+@inline
+def append_where(pointer: Pointer, vector: Vector, condition: Vector) -> Any:
+    """Write the chosen lanes end to end, and return how many. A whole vector must have room."""
+    if vector.dtype.itemsize < 4:  # Fewer processors have the instruction for narrow lanes.
+        vector = vector.astype(np.uint32)
+    name, kind = f"llvm.experimental.vector.compress.{type_suffix(vector)}", vector.value.type
+    chosen = call_llvm(name, kind, vector.value, condition.value, kind(ir.Undefined))
+    store(pointer, vector.holding(chosen))
+    return call_intrinsic("ctpop", to_bitmask(condition).astype(np.int64))
 
 
 def has_wide_registers() -> bool:

@@ -175,7 +175,7 @@ def alike(*operands: Any) -> list[Vector]:
     return [as_vector(operand, model.dtype, model.lanes) for operand in operands]
 
 
-def _type_suffix(vector: Vector) -> str:
+def type_suffix(vector: Vector) -> str:
     element = f"{'f' if vector.dtype.kind == 'f' else 'i'}{8 * vector.dtype.itemsize}"
     return f"v{vector.lanes}{element}" if vector.lanes else element
 
@@ -191,4 +191,4 @@ def call_intrinsic(name: str, *operands: Any) -> Vector:
     """Apply the element-wise LLVM intrinsic `name`."""
     first, *rest = alike(*operands)
     values = [first.value, *(operand.value for operand in rest)]
-    return first.holding(call_llvm(f"llvm.{name}.{_type_suffix(first)}", first.value.type, *values))
+    return first.holding(call_llvm(f"llvm.{name}.{type_suffix(first)}", first.value.type, *values))

@@ -49,9 +49,12 @@ class HistogramCalibrator(Calibrator):
         self._require_values()
         positive, negative = self._counts[:_FINITE], self._counts[_PER_SIGN:][:_FINITE]
         zeros = self._counts[2 * _PER_SIGN :].sum(keepdims=True)
-        stop = np.flatnonzero(positive + negative > 0).max(initial=0) + 1
-        positive, negative = positive[:stop], negative[:stop]
-        outward = (np.arange(stop + 1, dtype=np.uint32) << 16).view(np.float32).astype(float)
+        stop = (int(np.float32(abs(self._reach)).view(np.uint32)) >> 16) + 1
+        start = int(np.logical_or(positive[:stop], negative[:stop]).argmax())
+        outward = (np.arange(start, stop + 1, dtype=np.uint32) << 16).view(np.float32).astype(float)
+        if start:  # One bin stands for the thousands of empty ones next to 0.
+            start, outward = start - 1, np.append(0, outward)
+        positive, negative = positive[start:stop], negative[start:stop]
         if magnitudes:
             counts = np.concatenate([zeros, positive + negative])
             edges = np.append(0, outward).clip(max(self.minimum, -self.maximum, 0), self._reach)

@@ -13,32 +13,24 @@ def least_error_range(
     counts: np.ndarray, low: float, high: float, format: Format
 ) -> tuple[float, float]:
     """From equal bins between `low` and `high`. A trial costs a step per level, not per bin."""
+    from bitwright.kernels.range_errors import range_errors, running_sums
+
     if low == high:
         return low, high
-    width = (high - low) / counts.size
-    centres = low + width * (np.arange(counts.size) + 0.5)
-    mass, moment = np.append(0, counts.cumsum()), np.append(0, (counts * centres).cumsum())
+    sums = running_sums(counts, low, high)
     levels, top = _levels(format.grid)
     reach = max(-low, high)
     full = np.array([-reach, reach] if format.symmetric else [min(low, 0), max(high, 0)])
 
     def best_of(shares: np.ndarray) -> np.ndarray:
-        lows, highs = (full * shares).T[:, :, None]
-        lows = lows * (not format.symmetric)
-        steps = (highs - lows) / top
-        values = (levels + np.rint(lows / steps)) * steps
-        borders = ((values[:, 1:] + values[:, :-1]) / 2 - low) / width + 0.5
-        cells = np.zeros((len(shares), levels.size + 1), np.intp)
-        cells[:, 1:-1], cells[:, -1] = borders.clip(0, counts.size), counts.size
-        # Σ(x − value)² over each cell, less the Σx² that all trials share.
-        errors = values * (values * np.diff(mass[cells]) - 2 * np.diff(moment[cells]))
-        return shares[errors.sum(axis=1).argmin()]
+        errors = range_errors(full * shares, format.symmetric, levels, top, sums, low, high)
+        return shares[errors.argmin()]
 
     best = np.ones(2)
     # Both ends together, then each alone if they may differ.
     two_sided = not format.symmetric and full.all()
     for moved in [(1, 1), (1, 0), (0, 1), (1, 0)] if two_sided else [(1, 1)]:
-        best = best_of(np.vstack([best, np.where(moved, _COARSE, best)]))
+        best = best_of(np.concatenate([best[None], np.where(moved, _COARSE, best)]))
         best = best_of(np.where(moved, np.minimum(best * _FINE, 1), best))
     return full[0] * best[0], full[1] * best[1]
 
@@ -49,6 +41,6 @@ def _levels(grid: Grid) -> tuple[np.ndarray, float]:
         return np.arange(grid.low, grid.high + 1.0), grid.high
     if isinstance(grid, Minifloat):
         values = np.arange(1 << grid.bits, dtype=np.uint8).view(grid.dtype).astype(np.float32)
-        return np.unique(values[np.isfinite(values)]), grid.high
+        return np.unique(values[np.isfinite(values)]).astype(float), grid.high
     assert isinstance(grid, Table) and grid.values
-    return np.array(grid.values), max(map(abs, grid.values))
+    return np.array(grid.values, float), max(map(abs, grid.values))

@@ -12,6 +12,7 @@ from bitwright.quantization.inputs import as_floats
 from bitwright.quantization.percentiles import in_memory_order, interpolate, neighbouring_ranks
 
 _MOST_ARRAYS = 1024
+_KEPT_FOR_EACH_NEEDED = 2
 
 
 class PercentileCalibrator(HistogramCalibrator):
@@ -26,7 +27,7 @@ class PercentileCalibrator(HistogramCalibrator):
         if capacity < 1:
             raise BitwrightError(f"capacity must be at least 1, not {capacity}")
         self.capacity = capacity
-        self._tails = _Tail(1, capacity), _Tail(-1, capacity)
+        self._tails = _Tails(capacity)
 
     @property
     def is_exact(self) -> bool:
@@ -38,76 +39,77 @@ class PercentileCalibrator(HistogramCalibrator):
         super().update(array)
         # For a large batch, the histogram tells beforehand which few values can matter.
         histogram = self.histogram() if array.size > self.capacity else None
-        for tail in self._tails if array.size else ():
-            tail.add(in_memory_order(array), histogram)
+        if array.size:
+            self._tails.add(in_memory_order(array), histogram)
         return self
 
     def _merge(self, other: Self) -> None:
         if other.capacity != self.capacity:
             raise BitwrightError(f"cannot merge capacity {other.capacity} into {self.capacity}")
         super()._merge(other)
-        for ours, theirs in zip(self._tails, other._tails, strict=True):
-            ours.add(theirs.sign * theirs.largest(self.capacity)[None])
+        self._tails.add(np.concatenate(other._tails.kept)[None])
 
     def _percentiles(self, percents: list[float], magnitudes: bool) -> np.ndarray:
         if not self.is_exact:
             return super()._percentiles(percents, magnitudes)
         ranks, fractions = neighbouring_ranks(self.count, percents)
-        from_top = [self.count - 1 - rank for rank in ranks]
-        needed = 1 + max(from_top if magnitudes else map(min, ranks, from_top))
-        highest, lowest = (np.sort(tail.largest(needed))[::-1] for tail in self._tails)
-        if magnitudes:  # Each value is positive in one tail at most.
-            highest = np.sort(np.concatenate([highest, lowest]).clip(0))[::-1]
-        ranked = [
-            highest[depth] if magnitudes or depth < rank else -lowest[rank]
-            for rank, depth in zip(ranks, from_top, strict=True)
+        size = self._tails.size
+        # What was not kept lay between the tails, or among the smaller magnitudes.
+        places = [
+            rank if rank < self.capacity and not magnitudes else rank - (self.count - size)
+            for rank in ranks
         ]
-        return interpolate(np.array(ranked), fractions)
+        return interpolate(self._tails.at(places, magnitudes), fractions)
 
 
-class _Tail:
-    """The `capacity` largest of `sign` · x: a value no higher than `floor` cannot be among them."""
+class _Tails:
+    """Values that include the `capacity` lowest and highest. No more from `low` to `high` can."""
 
-    def __init__(self, sign: int, capacity: int) -> None:
-        self.sign, self._capacity, self._floor = sign, capacity, -math.inf
-        self._kept, self._size = [np.empty(0, np.float32)], 0
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._low, self._high = capacity, math.inf, -math.inf
+        self.kept, self.size = list[np.ndarray](), 0
 
     def add(
         self, matrix: np.ndarray, histogram: tuple[np.ndarray, np.ndarray] | None = None
     ) -> None:
         """The `histogram` is of all values so far, these included."""
+        from bitwright.kernels.filters import outside
         from bitwright.kernels.pieces import cut
-        from bitwright.kernels.selection import bracket
 
-        # Else piece by piece, so that a large batch is not copied whole before there is a floor.
-        few_pass = histogram is not None and self._raise_floor(*histogram) <= 2 * self._capacity
+        most = _KEPT_FOR_EACH_NEEDED * 2 * self._capacity
+        # Else piece by piece, so that a large batch is not copied whole before there are limits.
+        few_pass = histogram is not None and self._narrow(*histogram) <= most
         for band in [matrix] if few_pass else [piece.of(matrix) for piece in cut(matrix.shape)]:
-            low, high = sorted([self.sign * self._floor, self.sign * math.inf])
-            for piece in bracket(band, low, high):
-                self._kept.append(np.multiply(piece.between, self.sign, dtype=np.float32))
-                self._size += piece.between.size
-            if self._size >= 2 * self._capacity or len(self._kept) > _MOST_ARRAYS:
+            found = outside(band, self._low, self._high)
+            self.kept += found
+            self.size += sum(values.size for values in found)
+            if self.size >= most or len(self.kept) > _MOST_ARRAYS:
                 self._compact()
 
-    def largest(self, count: int) -> np.ndarray:
-        """Up to `count` values, the least of them first if there are that many."""
-        values = np.concatenate(self._kept)
-        if values.size >= count:
-            values.partition(-count)
-        return values[-count:].copy()
+    def at(self, places: list[int], magnitudes: bool) -> np.ndarray:
+        """The values at these places, were those that are kept sorted."""
+        from bitwright.kernels.selection import select
 
-    def _raise_floor(self, counts: np.ndarray, edges: np.ndarray) -> int:
-        """To just under the bins that hold the `capacity` largest. Returns how many they hold."""
-        inward = np.s_[:: -self.sign]
-        beyond = counts[inward].cumsum()
-        last = np.searchsorted(beyond, self._capacity)
-        edge = np.float32(self.sign * edges[inward][last + 1])
+        ranked = select([np.concatenate(self.kept)[None]], self.size, places, magnitudes)
+        assert ranked is not None
+        return np.array([each.value for each in ranked], np.float32)
+
+    def _narrow(self, counts: np.ndarray, edges: np.ndarray) -> int:
+        """To just inside the bins that hold the tails. Returns how many values those hold."""
+        up_to = counts.cumsum()
+        last = up_to.searchsorted(self._capacity)
+        first = up_to.searchsorted(up_to[-1] - self._capacity, "right")
         with np.errstate(over="ignore"):
-            self._floor = max(self._floor, float(np.nextafter(edge, np.float32(-np.inf))))
-        return int(beyond[last])
+            ends = np.nextafter(np.float32(edges[[last + 1, first]]), np.float32([np.inf, -np.inf]))
+        self._low, self._high = min(self._low, float(ends[0])), max(self._high, float(ends[1]))
+        return int(up_to[last] + up_to[-1] - up_to[first] + counts[first])
 
     def _compact(self) -> None:
-        values = self.largest(self._capacity)
-        if values.size == self._capacity:
-            self._floor = max(self._floor, float(values[0]))
-        self._kept, self._size = [values], values.size
+        values, capacity = np.concatenate(self.kept), self._capacity
+        if values.size > 2 * capacity:
+            values.partition(capacity - 1)
+            values[capacity:].partition(-capacity)
+            self._low = min(self._low, float(values[capacity - 1]))
+            self._high = max(self._high, float(values[-capacity]))
+            values = np.concatenate([values[:capacity], values[-capacity:]])
+        self.kept, self.size = [values], values.size
