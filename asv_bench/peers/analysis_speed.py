@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from asv_bench.peers.checkpoint_scaling import quantize, run
+from asv_bench.peers.processes import quantize, run
 from bitwright.threads import get_threads
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import bitwright as bw
-from asv_bench.peers.checkpoint_scaling import quantize, run
-from asv_bench.peers.racing import best_seconds, student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.processes import quantize, run
+from asv_bench.peers.racing import best_seconds
 from bitwright.checkpoints.hub import locate
 from bitwright.checkpoints.opening import open_checkpoint
 

@@ -11,7 +11,8 @@ import torch
 from torch.ao.quantization import observer
 
 import bitwright as bw
-from asv_bench.peers.racing import best_seconds, rate, student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.racing import best_seconds, rate
 
 
 def race(label, values, ours, theirs):

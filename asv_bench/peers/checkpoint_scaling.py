@@ -1,23 +1,21 @@
 """Start-up time, memory and scaling of `bitwright quantize`, as a whole process (Linux only).
 
-Usage: python asv_bench/peers/checkpoint_scaling.py [GIGABYTES...]
+python -m asv_bench.peers.checkpoint_scaling [GIGABYTES...]
 
 The largest checkpoint needs 2.5 times its size free in the temporary folder. Seconds per GB leave
 out the start-up time.
 """
 
 import json
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
+from asv_bench.peers.processes import quantize
 from bitwright.checkpoints.safetensors_file import SafetensorsLayout
 from bitwright.formats import Part
 
@@ -37,25 +35,6 @@ def generate(folder, gigabytes):
     pieces = ((name, block) for name, count in counts.items() for _ in range(count))
     SafetensorsLayout(entries, {}).write(folder / "model.safetensors", pieces)
     (folder / "config.json").write_text(json.dumps({"model_type": "generated"}))
-
-
-def run(*command, kinds=("RssAnon",)):
-    """Seconds, and each kind of memory's peak in MB. Mapped files are not anonymous memory."""
-    started, peaks = time.perf_counter(), dict.fromkeys(kinds, 0)
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        for kind, peak in peaks.items():
-            peaks[kind] = max([peak, *map(int, re.findall(rf"{kind}:\s+(\d+)", status))])
-        time.sleep(0.005)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - started, *(peak * 1024 / 1e6 for peak in peaks.values())
-
-
-def quantize(model, output, *options, **watched):
-    command = sys.executable, "-m", "bitwright", "quantize", model, "-o", output, *options
-    return run(*command, **watched)
 
 
 def main(sizes):

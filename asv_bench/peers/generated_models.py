@@ -7,7 +7,7 @@ import numpy as np
 import tokenizers
 from safetensors.numpy import save_file
 
-from asv_bench.peers.racing import student_t
+from asv_bench.benchmarks import student_t
 from bitwright.checkpoints.gguf import TensorMap
 from bitwright.merging.adapter import write_adapter
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from asv_bench.peers.checkpoint_scaling import quantize, run
-from asv_bench.peers.racing import student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.processes import quantize, run
 from bitwright.checkpoints.gguf import TensorMap
 from bitwright.checkpoints.hub import locate
 from bitwright.threads import get_threads

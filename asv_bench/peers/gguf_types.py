@@ -11,8 +11,9 @@ import numpy as np
 from scipy.stats import gmean
 
 import bitwright as bw
+from asv_bench.benchmarks import student_t
 from asv_bench.peers import ggml
-from asv_bench.peers.racing import best_seconds, rate, speed_ratio, student_t
+from asv_bench.peers.racing import best_seconds, rate, speed_ratio
 from bitwright.formats import GGML_FORMATS
 from tests.sample_formats import K_AND_IQ
 

@@ -18,8 +18,9 @@ import ml_dtypes
 import numpy as np
 
 import bitwright as bw
-from asv_bench.peers.checkpoint_scaling import run
-from asv_bench.peers.racing import best_seconds, student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.processes import run
+from asv_bench.peers.racing import best_seconds
 from bitwright.checkpoints.hub import locate
 from bitwright.kernels.low_rank import add_product
 

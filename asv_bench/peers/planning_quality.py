@@ -10,7 +10,7 @@ from pathlib import Path
 
 import bitwright as bw
 from asv_bench.peers.gguf_quality import kl_divergence, prepare
-from tests.checkpoints.gguf.tiny import run
+from tests.llama_cpp import run
 
 
 def main(model, presets, folder, imatrix_text, first_text, *texts):

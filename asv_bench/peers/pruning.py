@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 import bitwright as bw
-from asv_bench.peers.racing import best_seconds, student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.racing import best_seconds
 
 
 def by_partition(weights):

@@ -1,24 +1,32 @@
 """What the array benchmarks share: data, timing and the speed of memory."""
 
-import math
 import time
+from functools import partial
 
 import numba
 import numpy as np
 
-from asv_bench.benchmarks import student_t as student_t
 from bitwright.threads import map_in_threads
 
+_LONG_RUN = 8
 
-def best_seconds(function, budget=0.25):
-    """The fastest of as many runs as fit in `budget` seconds, and of at least two."""
-    best, runs, start = math.inf, 0, None
-    while runs < 2 or time.perf_counter() < start + budget:
-        before = time.perf_counter()
-        function()
-        best, runs = min(best, time.perf_counter() - before), runs + 1
-        start = start or time.perf_counter()  # The first run may compile.
-    return best
+
+def best_seconds(function, budget=0.25, between=lambda: None):
+    """The fastest of as many runs as fit in `budget` seconds. `between` is not timed.
+
+    The first may compile, so there is a second unless the first took many seconds.
+    """
+    times = []
+    while not times or (sum(times[1:]) < budget and times[0] < _LONG_RUN):
+        times.append(seconds_once(function))
+        between()
+    return min(times)
+
+
+def seconds_once(function):
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
 
 
 def speed_ratio(ours, theirs, rounds=3):
@@ -36,12 +44,16 @@ def _touch(words):
     return seen
 
 
-def read_seconds(*arrays):
-    """The time to read the arrays once on our threads: no kernel can be faster."""
+def reader(*arrays):
+    """A call that reads the arrays once on our threads: no kernel can be faster."""
     words = [array.reshape(-1).view(np.uint8) for array in arrays]
     words = [each[: each.size // 8 * 8].view(np.uint64) for each in words]
     chunks = [chunk for each in words for chunk in np.array_split(each, 8)]
-    return best_seconds(lambda: map_in_threads(_touch, chunks))
+    return partial(map_in_threads, _touch, chunks)
+
+
+def read_seconds(*arrays):
+    return best_seconds(reader(*arrays))
 
 
 def rate(array, seconds):

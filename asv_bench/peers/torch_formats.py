@@ -12,7 +12,8 @@ from torchao.quantization import quant_primitives as ao
 from torchao.quantization.utils import compute_error
 
 import bitwright as bw
-from asv_bench.peers.racing import best_seconds, rate, read_seconds, student_t
+from asv_bench.benchmarks import student_t
+from asv_bench.peers.racing import best_seconds, rate, read_seconds
 from bitwright.quantization.inputs import as_floats
 
 

@@ -15,17 +15,8 @@ class Table:
     alignment: str
 
     def __str__(self) -> str:
-        rows = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-        def aligned(cell: str, width: int, side: str) -> str:
-            padding = " " * (width - cell_len(cell))
-            return cell + padding if side == "l" else padding + cell
-
-        rows.insert(1, ["-" * width for width in widths])
-        return "\n".join(
-            "  ".join(map(aligned, row, widths, self.alignment)).rstrip() for row in rows
-        )
+        columns = map(_aligned, zip(self.headings, *self.rows, strict=True), self.alignment)
+        return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
     def to_html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -42,6 +33,15 @@ class Table:
             '<div style="max-height:36em;overflow:auto">'
             f"<table><thead>{row('th', self.headings)}</thead><tbody>{body}</tbody></table></div>"
         )
+
+
+def _aligned(column: Sequence[str], side: str) -> list[str]:
+    """Its heading, a rule, and its other cells, all of one width on a terminal."""
+    cells = list(map(printable, column))
+    lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+    width, pad = max(lengths), str.ljust if side == "l" else str.rjust
+    padded = [pad(cell, len(cell) + width - n) for cell, n in zip(cells, lengths, strict=True)]
+    return [padded[0], "-" * width, *padded[1:]]
 
 
 def printable(text: str) -> str:

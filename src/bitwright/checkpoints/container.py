@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bitwright.checkpoints.checkpoint import Checkpoint
-from bitwright.checkpoints.sparse import stored_parts
+from bitwright.checkpoints.sparse import stored_nbytes
 from bitwright.checkpoints.tensor import Slab, Tensor
 from bitwright.errors import FormatError
 from bitwright.formats import Format
@@ -90,7 +90,7 @@ class PlannedTensor:
     def nbytes(self) -> int:
         if isinstance(stored := self.stored, str):
             return self.source.nbytes
-        return sum(part.nbytes for part in stored_parts(stored, self.shape, self.kept).values())
+        return stored_nbytes(stored, self.shape, self.kept)
 
     def weights(self) -> np.ndarray:
         """The values to encode, in `shape`, with rows in the source's order."""

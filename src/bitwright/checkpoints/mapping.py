@@ -30,8 +30,9 @@ def map_array(path: Path, offset: int, dtype: np.dtype, shape: Shape) -> np.ndar
     count = math.prod(shape)
     if not count:
         return np.empty(shape, dtype)
-    skipped = offset % mmap.ALLOCATIONGRANULARITY
-    with path.open("rb") as file:
-        length = skipped + count * dtype.itemsize
-        pages = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=offset - skipped)
-    return np.frombuffer(pages, np.uint8, offset=skipped).view(dtype).reshape(shape)
+    nbytes, skipped = count * dtype.itemsize, offset % mmap.ALLOCATIONGRANULARITY
+    with path.open("rb", buffering=0) as file:
+        pages = mmap.mmap(
+            file.fileno(), skipped + nbytes, access=mmap.ACCESS_READ, offset=offset - skipped
+        )
+    return np.ndarray(shape, dtype, pages, skipped)

@@ -87,13 +87,17 @@ class SafetensorsLayout:
             for name, piece in pieces:
                 file.seek(len(self._header) + positions[name])
                 positions[name] += piece.nbytes
-                # A strided piece is copied to be written, so take some rows at a time.
-                rows = np.atleast_1d(piece)
-                step = max(1, len(rows) * _COPY_BYTES // max(1, rows.nbytes))
-                for start in range(0, len(rows) if rows.size else 0, step):
-                    file.write(rows[start : start + step].ravel().view(np.uint8).data)
+                for rows in _contiguous_runs(piece):
+                    file.write(rows.ravel().view(np.uint8).data)
         for name, (start, end) in self._spans.items():
             if positions[name] != end:
                 raise CheckpointError(
                     f"{name}: got {positions[name] - start} of {end - start} bytes"
                 )
+
+
+def _contiguous_runs(array: np.ndarray) -> list[np.ndarray]:
+    """A strided array is copied to be written, so it goes some rows at a time."""
+    if array.flags.c_contiguous:
+        return [array]
+    return np.array_split(array, min(array.nbytes // _COPY_BYTES + 1, len(array)))

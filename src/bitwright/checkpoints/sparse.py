@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,11 @@ def stored_parts(stored: Stored, shape: Shape, kept: int | None) -> dict[str, Pa
         return {"mask": mask, "values": Part(stored, (kept,))}
     values = Part(_BYTE, (-(-kept * stored.bits // 8),))
     return {"mask": mask, "values": values, **_without_data(stored.parts(shape))}
+
+
+@lru_cache(maxsize=4096, typed=True)
+def stored_nbytes(stored: Stored, shape: Shape, kept: int | None = None) -> int:
+    return sum(part.nbytes for part in stored_parts(stored, shape, kept).values())
 
 
 def count_kept(stored: Stored, shape: Shape, slabs: Iterable[Slab]) -> int:

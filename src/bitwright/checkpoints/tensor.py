@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
@@ -94,10 +94,10 @@ class Tensor:
         is_vector = len(self.shape) == 1 and self.name.endswith(("bias", "gamma", "beta"))
         return self.is_float and (self.role != "other" or self.name.endswith("weight") or is_vector)
 
-    @cached_property
+    @property
     def type_name(self) -> str:
         if isinstance(self.stored, np.dtype):
-            return _FLOAT_NAMES.get(self.stored, self.stored.name)
+            return _FLOAT_NAMES.get(self.stored) or self.stored.name
         return str(self.stored)
 
     def values(self) -> np.ndarray:

@@ -63,7 +63,7 @@ def blend(
     settings += [np.array(column, np.int64) for column in (ties_ends, keys, kinds)]
     flags = base is not None, add_base, average
     loop = _blender(len(terms), out.itemsize == 8, elect, min(chances) < 1)
-    pieces = cut(out.shape, cost=2 * len(terms))
+    pieces = cut(out.shape, cost=len(terms))
     arguments = inputs, *settings, *flags, scale, *raw(out)
     return all(map_in_threads(lambda piece: loop(piece.left, piece.right, *arguments), pieces))
 

@@ -17,7 +17,8 @@ def add_product(matrix: np.ndarray, left: np.ndarray, right: np.ndarray, out: np
     rank, columns = right.shape
     left = np.ascontiguousarray(left, np.float32)
     # Each step's part of `right` is contiguous, so that its rows do not contend for cache sets.
-    padded = np.pad(right.astype(np.float32, copy=False), ((0, 0), (0, -columns % _STEP)))
+    padded = np.zeros((rank, columns + -columns % _STEP), np.float32)
+    padded[:, :columns] = right
     steps = aligned_empty((padded.shape[1] // _STEP, rank * _STEP), np.float32)
     steps.reshape(-1, rank, _STEP)[...] = padded.reshape(rank, -1, _STEP).swapaxes(0, 1)
 
@@ -25,7 +26,7 @@ def add_product(matrix: np.ndarray, left: np.ndarray, right: np.ndarray, out: np
         factors = left[piece.top : piece.bottom], steps[piece.left // _STEP :]
         return _adder()(*raw(values), *factors, *raw(piece.of(out)))
 
-    return all(map_pieces(add, matrix, cost=4))
+    return all(map_pieces(add, matrix, cost=2))
 
 
 @kernel

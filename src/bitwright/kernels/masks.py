@@ -41,13 +41,13 @@ def above(
     """Drop the scores under `limit`, and the first `ties` that equal it."""
     run = _Run(matrix, scales, out, "threshold")
     pieces = cut(matrix.shape)
-    results = map_in_threads(lambda piece: run(piece, limit), pieces)
-    # How many ties a piece must drop is known only once those before it have counted theirs.
-    again = []
+    results = map_in_threads(lambda p: run(p, limit, ties if p is pieces[0] else 0), pieces)
+    # How many ties a later piece must drop is known only once those before it have counted theirs.
+    again, left = [], ties
     for piece, (_, found) in zip(pieces, results, strict=True):
-        if share := min(found, ties):
+        if (share := min(found, left)) and piece is not pieces[0]:
             again.append((piece, limit, share))
-            ties -= share
+        left -= share
     map_in_threads(lambda arguments: run(*arguments), again)
     return run.mask if all(finite for finite, _ in results) else None
 

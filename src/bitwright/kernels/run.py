@@ -209,7 +209,9 @@ def _stored_arrays(format: Format, parts: Parts) -> tuple[np.ndarray, ...]:
 
 def _repeated(format: Format, per_column: np.ndarray | None, columns: int) -> np.ndarray:
     length = columns + tile_room(format)
-    return np.ones(length, np.float32) if per_column is None else np.resize(per_column, length)
+    if per_column is None:
+        return np.ones(length, np.float32)
+    return per_column.take(np.arange(length), mode="wrap")
 
 
 def _cut_unit(format: Format) -> int:

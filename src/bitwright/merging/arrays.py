@@ -122,10 +122,16 @@ def _trim(row: np.ndarray, base: np.ndarray, density: float, dtype: np.dtype) ->
     surplus = row.size - kept - below
     for start in reversed(slabs.starts if threshold and surplus else ()):
         slab = differences(start)
+        if len(cut(row.shape)) == 1:
+            return threshold, _tie_from_end(slab, threshold, surplus)
         counted = zip(cut(slab.shape), bracket(slab, threshold, threshold, True), strict=True)
         for piece, counts in reversed(list(counted)):
             if (count := counts.up_to_low - counts.under_low) >= surplus:
-                ties = np.flatnonzero(np.abs(piece.of(slab)) == threshold)
-                return threshold, start + piece.left + int(ties[-surplus])
+                within = _tie_from_end(piece.of(slab), threshold, surplus)
+                return threshold, start + piece.left + within
             surplus -= count
     return threshold, row.size
+
+
+def _tie_from_end(values: np.ndarray, threshold: float, count: int) -> int:
+    return int(np.flatnonzero(np.abs(values) == threshold)[-count])

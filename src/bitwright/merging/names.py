@@ -6,6 +6,8 @@ from typing import Any
 
 def find_name(name: str, known: Container[str], config: Mapping[str, Any]) -> str | None:
     """A model's class may add a prefix to a file's names or drop one, and renames old norms."""
+    if name in known:
+        return name
     names = [name]
     for prefix in ("model", "transformer", "roberta", config.get("model_type")):
         names += [name.removeprefix(f"{prefix}."), f"{prefix}.{name}"]

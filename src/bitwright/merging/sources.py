@@ -26,6 +26,8 @@ def merged_checkpoint(merge: Merge, sources: Sequence[Checkpoint]) -> Checkpoint
         require_readable_weights(source)
         if any(".lora_A." in name for name in source.tensors):
             raise CheckpointError(f"{source.name}: is an adapter; apply it to a model with --lora")
+    if merge.weights == (1,) and len(sources) == 1:  # as when adapters are all that is merged
+        return first
     matched = [_matched(first, source) for source in sources]
     tensors = dict(first.tensors)
     for name in tensors:

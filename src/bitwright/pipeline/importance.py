@@ -68,9 +68,9 @@ class EstimatedImportance:
             estimate = self._gain("output_norm", inputs)
         if estimate is None or not np.isfinite(estimate).all():
             return None  # The tensor at fault raises its own error.
-        estimate = estimate + _FLOOR * np.median(estimate)
+        estimate = estimate + _FLOOR * _median(estimate)
         if name.startswith("blk.") and planned.format and planned.format.bits <= _COARSE_BITS:
-            return np.minimum(estimate, _COARSE_CEILING * np.median(estimate))
+            return np.minimum(estimate, _COARSE_CEILING * _median(estimate))
         return estimate
 
     @cached_property
@@ -122,6 +122,13 @@ def _outliers(tensor: Tensor | None) -> Outliers:
         return None
     sums = fourth_power_sums(tensor.values())
     outputs, inputs = sums[::-1] if tensor.transposed else sums
-    if not all(0 < np.median(each) < np.inf for each in sums):
+    medians = _median(outputs), _median(inputs)
+    if not all(0 < each < np.inf for each in medians):
         return None
-    return outputs / np.median(outputs), inputs / np.median(inputs)
+    return outputs / medians[0], inputs / medians[1]
+
+
+def _median(values: np.ndarray) -> float:
+    """NumPy's takes ten times as long on a layer's few thousand channels."""
+    ordered = np.sort(values)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2

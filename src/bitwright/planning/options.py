@@ -1,7 +1,9 @@
 """The formats that each tensor of an output could have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import Container, PlannedTensor, Request
@@ -11,26 +13,36 @@ from bitwright.checkpoints.gguf.mixture import choose_formats
 from bitwright.checkpoints.gguf.names import is_quantizable
 from bitwright.checkpoints.native.writing import NativeFile
 from bitwright.formats import GGML_FORMATS, Format, as_format
+from bitwright.formats.format import Shape
 from bitwright.planning.dimensions import dimensions_of
 from bitwright.planning.weights import as_gguf
 
 #: Lays out the output for a request.
 Build = Callable[[Request], Container]
-#: A tensor as it would be planned in each format, by the source's name.
-Options = Mapping[str, list[PlannedTensor]]
+
+
+class Choices(NamedTuple):
+    """The formats that one tensor could have, and its size in each."""
+
+    formats: Sequence[Format | None]
+    sizes: Sequence[int]
+    #: The tensor in the first of its smallest formats.
+    smallest: PlannedTensor
+
+
+#: By the source's name.
+Options = Mapping[str, Choices]
 
 _NATIVE_FORMATS = (*GGML_FORMATS, *(f"int{n}-g64-asym-f16" for n in range(2, 7)), "int8-ch-f16")
 _FOLDER_FORMATS = (*(f"int{bits}-g128" for bits in range(2, 7)), "int4-g32", "int8-ch")
 
 
-def options_of(build: Build, request: Request, default: Container) -> Options:
-    """For the tensors whose format the request leaves open. `default` is the request's output."""
-    is_gguf = isinstance(default, GgufContainer)
+def options_of(build: Build, request: Request, floats: Container) -> Options:
+    """For the tensors whose format the request leaves open. `floats` is its output as f32."""
+    is_gguf = isinstance(floats, GgufContainer)
     # What the user set is what stays the same under two very different formats.
-    narrow, wide = (
-        build(replace(request, format=name, pure=is_gguf))
-        for name in (("q4_0", "f32") if is_gguf else ("int4-g32", "int8-g32"))
-    )
+    narrow = build(replace(request, format="q4_0" if is_gguf else "int4-g32", pure=is_gguf))
+    wide = floats if is_gguf else build(replace(request, format="int8-g32", pure=False))
     if is_gguf:
         return {
             planned.source.name: _gguf_options(planned, request)
@@ -42,14 +54,14 @@ def options_of(build: Build, request: Request, default: Container) -> Options:
         for planned, other in zip(narrow.tensors, wide.tensors, strict=True)
         if planned.stored != other.stored
     ]
-    names = _NATIVE_FORMATS if isinstance(default, NativeFile) else _FOLDER_FORMATS
+    names = _NATIVE_FORMATS if isinstance(floats, NativeFile) else _FOLDER_FORMATS
     options: dict[str, dict[Format | None, PlannedTensor]] = {name: {} for name in open_names}
     for format in (None, *map(as_format, names)):
         formats = dict.fromkeys(open_names, format) | dict(request.formats)
         for planned in build(replace(request, formats=formats)).tensors:
             if planned.name in options and (not format or format.fits(planned.shape)):
                 options[planned.name].setdefault(planned.format, planned)
-    return {name: list(by_format.values()) for name, by_format in options.items()}
+    return {name: _choices(by_format.values()) for name, by_format in options.items()}
 
 
 def preset_choices(checkpoint: Checkpoint, options: Options, request: Request) -> list[list[int]]:
@@ -58,7 +70,7 @@ def preset_choices(checkpoint: Checkpoint, options: Options, request: Request) -
         checkpoint = as_gguf(checkpoint, dimensions_of(checkpoint))
     floats = [tensor for tensor in checkpoint.tensors.values() if tensor.is_float]
     shapes = {t.name: t.shape for t in floats if is_quantizable(t.name, t.shape)}
-    formats = {row[0].name: [option.format for option in row] for row in options.values()}
+    formats = {row.smallest.name: row.formats for row in options.values()}
     metadata, choices = Metadata(checkpoint.metadata), []
     for preset in PRESETS.values():
         given = choose_formats(shapes, metadata, preset, Request(imatrix=request.imatrix))
@@ -67,8 +79,20 @@ def preset_choices(checkpoint: Checkpoint, options: Options, request: Request) -
     return choices
 
 
-def _gguf_options(planned: PlannedTensor, request: Request) -> list[PlannedTensor]:
-    floats = ["f16", "f32"] if planned.source.type_name in ("f32", "f64") else ["f16"]
-    formats = [f for f in GGML_FORMATS.values() if planned.shape[-1] % f.block_size == 0]
-    method = planned.method or request.method
-    return [replace(planned, format=f, method=method) for f in (*formats, *map(as_format, floats))]
+def _choices(alternatives: Iterable[PlannedTensor]) -> Choices:
+    planned = list(alternatives)
+    sizes = [each.nbytes for each in planned]
+    return Choices([each.format for each in planned], sizes, planned[sizes.index(min(sizes))])
+
+
+def _gguf_options(planned: PlannedTensor, request: Request) -> Choices:
+    formats, sizes = _gguf_formats(planned.shape, planned.source.type_name in ("f32", "f64"))
+    least, method = formats[sizes.index(min(sizes))], planned.method or request.method
+    return Choices(formats, sizes, replace(planned, format=least, method=method))
+
+
+@lru_cache(maxsize=256)
+def _gguf_formats(shape: Shape, is_wide: bool) -> tuple[Sequence[Format], Sequence[int]]:
+    formats = [f for f in GGML_FORMATS.values() if shape[-1] % f.block_size == 0]
+    formats += map(as_format, ["f16", "f32"] if is_wide else ["f16"])
+    return formats, [format.nbytes(shape) for format in formats]

@@ -12,6 +12,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import Container, PlannedTensor, Request
 from bitwright.checkpoints.gguf import GgufContainer
 from bitwright.errors import BitwrightError, naming
+from bitwright.formats import Format
 from bitwright.planning.allocation import allocate
 from bitwright.planning.limits import Bound, Limits
 from bitwright.planning.losses import Sensitivity, predicted_losses
@@ -34,10 +35,10 @@ class Planner:
 
     def __init__(self, checkpoint: Checkpoint, build: Build, request: Request) -> None:
         self._checkpoint, self._build, self._request = checkpoint, build, request
-        default = build(request)
-        self._is_gguf = isinstance(default, GgufContainer)
-        self.options = options_of(build, request, default)
-        self._sizes = [[option.nbytes for option in row] for row in self.options.values()]
+        floats = build(replace(request, format="f32"))
+        self._is_gguf = isinstance(floats, GgufContainer)
+        self.options = options_of(build, request, floats)
+        self._sizes = [row.sizes for row in self.options.values()]
         self._least = [row.index(min(row)) for row in self._sizes]
         self._laid_out: dict[tuple[int, ...], Container] = {}
         #: The output with every tensor in its smallest format.
@@ -64,8 +65,7 @@ class Planner:
             is_used = _tightest(bounds, its_container).is_used_by(its_container)
             if is_used and _total(losses, choice) > CLEAR_GAIN * _total(losses, cautious):
                 choice, container = cautious, its_container
-        chosen = self._chosen(choice)
-        formats = {name: option.format for name, option in chosen.items()}
+        formats = self._chosen(choice)
         for planned in container.tensors:
             if planned.source.role != "other":
                 formats.setdefault(planned.source.name, planned.format)
@@ -84,13 +84,13 @@ class Planner:
         )
 
     def _losses(self, measured: Mapping[str, Sensitivity], progress: Progress | None) -> Losses:
-        tensors = list(self._chosen(self._least).values())
+        tensors = [row.smallest for row in self.options.values()]
         sensitivities = guess_sensitivities(self._checkpoint, tensors) | dict(measured)
         counter, losses = WeightCounter(sum(t.source.size for t in tensors), progress), []
 
         def losses_of(planned: PlannedTensor) -> list[float]:
             name = planned.source.name
-            formats = [option.format for option in self.options[name]]
+            formats = self.options[name].formats
             with naming(name):
                 return predicted_losses(planned, formats, sensitivities[name], self._is_gguf)
 
@@ -146,13 +146,13 @@ class Planner:
             container = self._lay_out(choice)
         return best
 
-    def _chosen(self, choice: Sequence[int]) -> dict[str, PlannedTensor]:
-        return {name: row[at] for (name, row), at in zip(self.options.items(), choice, strict=True)}
+    def _chosen(self, choice: Sequence[int]) -> dict[str, Format | None]:
+        rows = zip(self.options.items(), choice, strict=True)
+        return {name: row.formats[at] for (name, row), at in rows}
 
     def _lay_out(self, choice: Sequence[int]) -> Container:
         if (key := tuple(choice)) not in self._laid_out:
-            chosen = {name: option.format for name, option in self._chosen(choice).items()}
-            formats = {**self._request.formats, **chosen}
+            formats = {**self._request.formats, **self._chosen(choice)}
             self._laid_out[key] = self._build(replace(self._request, formats=formats))
         return self._laid_out[key]
 

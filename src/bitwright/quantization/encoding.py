@@ -132,7 +132,9 @@ class Encoding:
         if format.granularity == "tensor" and self.fit != "given" and format.plain_dtype is None:
             rows = rows.reshape(1, -1)
         if importance is not None and self.fit == "mse":
-            importance = _normalized(np.resize(importance, rows.shape[1]), format)
+            if importance.size != rows.shape[1]:
+                importance = np.resize(importance, rows.shape[1])
+            importance = _normalized(importance, format)
             if importance.min() == 1:  # Equal weights get the very search that none do.
                 importance = None
         finite, sums = kernels.encode(
@@ -200,6 +202,6 @@ def _normalized(importance: np.ndarray, format: Format) -> np.ndarray:
     """Scaled to a largest value of 1 among the columns that are fitted together."""
     size = format.layout.size if format.layout else format.group_size or importance.size
     largest = np.maximum.reduceat(importance, np.arange(0, importance.size, size))
-    largest = largest[np.arange(importance.size) // size]
+    largest = largest.repeat(size)[: importance.size]
     ratios = np.divide(importance, largest, out=np.ones_like(importance), where=largest > 0)
     return np.maximum(ratios, _IMPORTANCE_FLOOR).astype(np.float32)

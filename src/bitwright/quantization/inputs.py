@@ -90,10 +90,10 @@ def as_importance(importance: Any, columns: int) -> np.ndarray:
         raise TensorError(
             f"importance needs one value for each of {columns} columns, not shape {vector.shape}"
         )
-    if problem := first_unusable(vector, np.float64):
-        raise TensorError(f"importance has {problem}")
-    if (negative := np.flatnonzero(vector < 0)).size:
-        raise TensorError(f"importance is negative at position {negative[0]}")
+    if not np.isfinite(vector).all():
+        raise TensorError(f"importance has {first_unusable(vector, np.float64)}")
+    if (negative := vector < 0).any():
+        raise TensorError(f"importance is negative at position {negative.argmax()}")
     return vector
 
 

@@ -5,6 +5,7 @@ Its integer codes are our little-endian bit stream, with rows padded to whole in
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,8 @@ def format_of(arguments: Mapping[str, Any], scale: str) -> Format:
     return format
 
 
-def layer_arrays(format: Format, shape: Shape, packed: bool = True) -> dict[str, Part]:
+@lru_cache(maxsize=1024)
+def layer_arrays(format: Format, shape: Shape, packed: bool = True) -> Mapping[str, Part]:
     """What is stored for a layer, by the names that follow the layer's own."""
     rows, columns = shape
     scales = format.parts(shape)["scales"]

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +93,7 @@ class ModelFolder:
             return None, "a tied head stays in floating point, with the embedding"
         if format.scale_type == F32:
             # transformers casts scales to the model's type, so choose codes against such scales.
-            format = replace(format, scale_type=FLOATS[self._model_dtype.name])
+            format = _with_scales_as(format, self._model_dtype)
         columns, size = tensor.shape[1], format.group_size
         if not size or columns % size == 0:
             return format, None
@@ -102,11 +104,16 @@ class ModelFolder:
         return replace(format, granularity="channel", group_size=0), reason
 
 
+@lru_cache
+def _with_scales_as(format: Format, floats: Format) -> Format:
+    return replace(format, scale_type=FLOATS[floats.name])
+
+
 def _model_dtype(checkpoint: Checkpoint) -> Format:
     """The type that transformers loads the model in: the config's, else the first float's."""
     config = checkpoint.config
     stored = (str(tensor.stored) for tensor in checkpoint.tensors.values())
-    names = (config.get("dtype"), config.get("torch_dtype"), *stored, "float32")
+    names = chain([config.get("dtype"), config.get("torch_dtype")], stored, ["float32"])
     return as_format(next(name for name in names if name in ("float32", "float16", "bfloat16")))
 
 
@@ -165,5 +172,5 @@ def _pieces(planned: PlannedTensor, slabs_of: SlabSource) -> Iterator[tuple[str,
     if zero_points:
         packed = layout.to_stored_zero_points(format, np.concatenate(zero_points))
         yield f"{layer}weight_zero_point", packed
-    if f"{layer}weight_shape" in _arrays(planned):
+    if "weight_shape" in layout.layer_arrays(format, planned.shape):
         yield f"{layer}weight_shape", np.array(planned.shape, np.int64)

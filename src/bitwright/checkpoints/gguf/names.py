@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from bitwright.checkpoints.tensor import Role
 from bitwright.formats.format import Shape
@@ -27,8 +28,10 @@ _KINDS = {
     "attention_output": re.compile(r"attn_output\.weight"),
     "down": re.compile(r"ffn_down"),
 }
+_remembered = lru_cache(maxsize=1 << 14)  # A plan lays out the same names many times.
 
 
+@_remembered
 def is_quantizable(name: str, shape: Shape) -> bool:
     # To ggml, a matrix of one row is a vector.
     is_matrix = math.prod(shape[:-1]) > 1
@@ -45,11 +48,13 @@ def role_of(name: str, shape: Shape) -> Role:
     return "linear" if len(shape) == 2 else "experts" if len(shape) == 3 else "convolution"
 
 
+@_remembered
 def kind_of(name: str) -> str | None:
     """Which of the sensitive kinds it is, to which presets give more bits."""
     return next((kind for kind, pattern in _KINDS.items() if pattern.search(name)), None)
 
 
+@_remembered
 def layer_of(name: str) -> int:
     """The block's number, or -1 outside the blocks."""
     match = re.match(r"blk\.(\d{1,9})", name)

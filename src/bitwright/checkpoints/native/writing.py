@@ -52,8 +52,10 @@ class NativeFile:
             default = head_format if tensor in heads else format
             wanted = requested_format(tensor, request, default)
             planned = plan_tensor(tensor, wanted, request, nearest_fit)
-            masked = replace(planned, kept=request.kept.get(tensor.name))
-            self.tensors.append(masked if masked.nbytes < planned.nbytes else planned)
+            if tensor.name in request.kept:
+                masked = replace(planned, kept=request.kept[tensor.name])
+                planned = masked if masked.nbytes < planned.nbytes else planned
+            self.tensors.append(planned)
         entries = [
             (_array_name(planned, part), layout)
             for planned in self.tensors

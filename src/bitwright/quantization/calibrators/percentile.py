@@ -12,7 +12,7 @@ from bitwright.quantization.inputs import as_floats
 from bitwright.quantization.percentiles import in_memory_order, interpolate, neighbouring_ranks
 
 _MOST_ARRAYS = 1024
-_KEPT_FOR_EACH_NEEDED = 2
+_KEPT_FOR_EACH_NEEDED = 3
 
 
 class PercentileCalibrator(HistogramCalibrator):
@@ -90,7 +90,8 @@ class _Tails:
         """The values at these places, were those that are kept sorted."""
         from bitwright.kernels.selection import select
 
-        ranked = select([np.concatenate(self.kept)[None]], self.size, places, magnitudes)
+        arrays = self.kept if self.size > self._capacity else [np.concatenate(self.kept)]
+        ranked = select([each[None] for each in arrays], self.size, places, magnitudes)
         assert ranked is not None
         return np.array([each.value for each in ranked], np.float32)
 
@@ -100,7 +101,7 @@ class _Tails:
         last = up_to.searchsorted(self._capacity)
         first = up_to.searchsorted(up_to[-1] - self._capacity, "right")
         with np.errstate(over="ignore"):
-            ends = np.nextafter(np.float32(edges[[last + 1, first]]), np.float32([np.inf, -np.inf]))
+            ends = np.nextafter(edges[[last + 1, first]], [np.inf, -np.inf], dtype=np.float32)
         self._low, self._high = min(self._low, float(ends[0])), max(self._high, float(ends[1]))
         return int(up_to[last] + up_to[-1] - up_to[first] + counts[first])
 
