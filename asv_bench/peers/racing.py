@@ -1,5 +1,6 @@
 """What the array benchmarks share: data, timing and the speed of memory."""
 
+import math
 import time
 from functools import partial
 
@@ -8,16 +9,14 @@ import numpy as np
 
 from bitwright.threads import map_in_threads
 
-_LONG_RUN = 8
 
-
-def best_seconds(function, budget=0.25, between=lambda: None):
+def best_seconds(function, budget=0.25, between=lambda: None, long_run=math.inf):
     """The fastest of as many runs as fit in `budget` seconds. `between` is not timed.
 
-    The first may compile, so there is a second unless the first took many seconds.
+    The first may compile, so there is a second unless the first took `long_run` seconds.
     """
     times = []
-    while not times or (sum(times[1:]) < budget and times[0] < _LONG_RUN):
+    while not times or (sum(times[1:]) < budget and times[0] < long_run):
         times.append(seconds_once(function))
         between()
     return min(times)

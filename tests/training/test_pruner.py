@@ -99,5 +99,5 @@ def test_conflicts_and_diverged_weights_are_refused():
     with pytest.raises(bw.BitwrightError, match="matches no"):
         bw.Pruner(model, bw.OneShotSchedule(), exclude=["7"])
     model[2].weight.data[1, 3] = torch.nan
-    with pytest.raises(bw.TensorError, match=r"2\.weight: found NaN at position \(1, 3\)"):
+    with pytest.raises(bw.TensorError, match=r"2\.weight has NaN at position \(1, 3\)"):
         bw.Pruner(model, bw.OneShotSchedule())

@@ -21,14 +21,16 @@ from asv_bench.peers.features.models import MODEL_ROWS
 from asv_bench.peers.racing import best_seconds, seconds_once
 
 SIZES = ("small", "large", "thin")
+#: The small input compiles the kernels, so after it one run of this many seconds will do.
+LONG_RUNS = math.inf, 5, 5
 BITWRIGHT = sys.executable, "-m", "bitwright"
 
 
-def time_job(job, clear):
+def time_job(job, clear, long_run):
     """Seconds in Python, seconds as a command, and the first over the reference's."""
     if job is None:
         return None, None, None
-    ours, as_command = best_seconds(job.call, between=clear), None
+    ours, as_command = best_seconds(job.call, between=clear, long_run=long_run), None
     if job.command:
         as_command = seconds_once(partial(run, *BITWRIGHT, *job.command))
         clear()
@@ -52,7 +54,10 @@ def main(words):
         for rows, inputs in (ARRAY_ROWS, SIZES), (MODEL_ROWS, models):
             for name, (job_for, against) in rows.items():
                 if not words or any(word in name for word in words):
-                    results = [time_job(job_for(each), models[0].clear) for each in inputs]
+                    results = [
+                        time_job(job_for(each), models[0].clear, long_run)
+                        for each, long_run in zip(inputs, LONG_RUNS, strict=True)
+                    ]
                     python, command, ratio = map(cell, zip(*results, strict=True))
                     print(f"| {name} | {python} | {command} | {against} | {ratio} |", flush=True)
         if not words or "first" in words:

@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 import numpy as np
+import scipy.stats
 from ml_dtypes import bfloat16
 
 import bitwright as bw
@@ -10,6 +11,7 @@ from asv_bench.benchmarks import student_t
 from asv_bench.peers import ggml
 from asv_bench.peers.features.jobs import COPY, READ, Job, timing
 from asv_bench.peers.racing import best_seconds, read_seconds
+from bitwright.analysis.distributions import SAMPLE_SIZE
 from bitwright.threads import map_in_threads
 
 SHAPES = {"small": (131, 768), "large": (4999, 2304), "thin": (45007, 256)}
@@ -107,8 +109,25 @@ def with_gram(function, *options):
     return job
 
 
-def only_reading(function, **options):
-    return lambda size: Job(partial(function, weights(size), **options), moving(weights(size)))
+def alternating(size):
+    values, gram = weights(size), stats(size).gram
+    call = partial(bw.prune, values, 0.5, "admm", stats=stats(size))
+    return Job(call, lambda: 40 * best_seconds(partial(np.matmul, values, gram)))
+
+
+def describing(size):
+    def with_scipy(values):
+        sample = np.random.default_rng(0).choice(values, SAMPLE_SIZE)
+        scipy.stats.describe(values)
+        for family in scipy.stats.norm, scipy.stats.laplace, scipy.stats.t:
+            scipy.stats.kstest(sample, family(*family.fit(sample)).cdf)
+
+    return Job(partial(bw.describe, weights(size)), timing(with_scipy, weights(size).ravel()))
+
+
+def gathering(size):
+    call = partial(bw.ActivationStats.from_activations, weights(size), gram=False)
+    return Job(call, moving(weights(size)))
 
 
 def gathering_gram(size):
@@ -163,12 +182,12 @@ ARRAY_ROWS = {
     "prune 2:4": (pruning("2:4"), COPY),
     "prune by Wanda": (pruning(0.5, "wanda", with_stats=True), COPY),
     "merge arrays, column-major": (merging, COPY),
-    "describe": (only_reading(bw.describe), READ),
-    "activation statistics": (only_reading(bw.ActivationStats.from_activations, gram=False), READ),
+    "describe": (describing, "scipy.stats"),
+    "activation statistics": (gathering, READ),
     "the same with the Gram matrix": (gathering_gram, "NumPy's XᵀX"),
     "quantize by `gptq`": (with_gram(bw.quantize, "int4-g32", "gptq"), CHOLESKY),
     "prune by SparseGPT": (with_gram(bw.prune, 0.5, "sparsegpt"), CHOLESKY),
-    "prune by ADMM": (with_gram(bw.prune, 0.5, "admm"), CHOLESKY),
+    "prune by ADMM": (alternating, "NumPy's W × H, for its 40 products"),
     "training: round `int4-g32`": (rounding_in_training, COPY),
     "training: a pruning step": (pruning_in_training, COPY),
     "bench": (benchmarking, "NumPy drawing the weights"),

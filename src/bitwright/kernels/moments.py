@@ -33,6 +33,37 @@ def fourth_power_sums(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, columns
 
 
+def column_sums(matrix: np.ndarray) -> np.ndarray:
+    """Σx² and Σ|x| down each column, as two rows."""
+
+    def add_up(values: np.ndarray, piece: Piece) -> tuple[Piece, np.ndarray]:
+        sums = np.zeros((2, values.shape[1] + LANES))
+        _column_summer()(*raw(values), *sums)
+        return piece, sums[:, :-LANES]
+
+    totals = np.zeros((2, matrix.shape[1]))
+    for piece, sums in map_pieces(add_up, matrix):
+        totals[:, piece.left : piece.right] += sums
+    return totals
+
+
+@kernel
+def _column_summer() -> Callable[..., None]:
+    def add_up(piece: RawMatrix, kind: int, squares: OutDoubles, magnitudes: OutDoubles) -> None:
+        values = scratch(np.float64, RUN)
+        rows, columns, _ = piece.shape
+        for row in range(rows):
+            for column in range(0, columns, RUN):
+                count = min(RUN, columns - column)
+                read(row_of(piece, kind, row), column, count, values)
+                for index in range(0, count, LANES):
+                    at, value = column + index, load(values + index)
+                    store(address(squares) + at, fma(value, value, load(address(squares) + at)))
+                    store(address(magnitudes) + at, abs(value) + load(address(magnitudes) + at))
+
+    return add_up
+
+
 @kernel
 def _margin_summer() -> Callable[..., None]:
     def add_up(piece: RawMatrix, kind: int, by_row: OutDoubles, by_column: OutDoubles) -> None:

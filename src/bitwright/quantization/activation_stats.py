@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -61,15 +63,15 @@ class ActivationStats:
 
     def update(self, activations: Any) -> "ActivationStats":
         """Add a batch, and return these statistics. A bad batch changes nothing."""
+        from bitwright.kernels.moments import column_sums
+
         batch = as_floats(activations)
         if batch.shape[-1:] != (self.channels,):
             raise TensorError(f"expected inputs of {self.channels} channels, not {batch.shape}")
         rows = batch.reshape(-1 if batch.size else 0, self.channels)
-        added = ActivationStats.empty(self.channels, gram=self.gram is not None)
-        height = max(_VALUES_AT_ONCE // max(self.channels, 1), self.channels)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for top in range(0, len(rows), height):
-                added._add_rows(rows[top : top + height].astype(np.float32, copy=False))
+        added = ActivationStats(
+            len(rows), *column_sums(rows), None if self.gram is None else _gram(rows)
+        )
         if not added._is_finite():
             problem = first_unusable(batch) or "values whose squares overflow float32"
             raise TensorError(f"the activations have {problem}")
@@ -115,13 +117,17 @@ class ActivationStats:
         gram = self.gram is not None
         return f"ActivationStats(channels={self.channels}, tokens={self.tokens}, gram={gram})"
 
-    def _add_rows(self, rows: np.ndarray) -> None:
-        self.tokens += len(rows)
-        self.sum_squares += np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
-        self.sum_magnitudes += np.abs(rows).sum(axis=0, dtype=np.float64)
-        if self.gram is not None:
-            self.gram += rows.T @ rows
-
     def _is_finite(self) -> bool:
         diagonal = 0 if self.gram is None else self.gram.diagonal()
         return bool(np.isfinite(self.sum_squares + self.sum_magnitudes + diagonal).all())
+
+
+def _gram(rows: np.ndarray) -> np.ndarray:
+    channels = rows.shape[1]
+    height = max(_VALUES_AT_ONCE // max(channels, 1), channels)
+    slabs = (
+        rows[top : top + height].astype(np.float32, copy=False)
+        for top in range(0, len(rows) or 1, height)
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        return reduce(iadd, (slab.T @ slab for slab in slabs))

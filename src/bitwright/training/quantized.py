@@ -110,9 +110,11 @@ class _Rounding(nn.Module):
         self._method = planned.method if planned.format.plain_dtype is None else None
 
     def forward(self, weight: Tensor) -> Tensor:
+        return StraightThrough.apply(weight, self._rounded, None)
+
+    def _rounded(self, weight: Tensor) -> Tensor:
         with naming(self._name):
-            rounded = fake_quantize(self._turned(weight.detach().cpu()), self._format, self._method)
-        return StraightThrough.apply(weight, self._turned(rounded), None)
+            return self._turned(fake_quantize(self._turned(weight), self._format, self._method))
 
     def _turned(self, weight: Tensor) -> Tensor:
         return weight.mT if self._transposed else weight

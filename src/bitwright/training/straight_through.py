@@ -1,5 +1,7 @@
 """Rounding in the forward pass, with a gradient as if nothing had been rounded."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,12 +18,17 @@ from bitwright.quantization.calibrators.parameters import require_fixed_grid
 
 
 class StraightThrough(torch.autograd.Function):
-    """Gives `rounded` bit for bit, which `values + (rounded - values).detach()` does not."""
+    """Gives the rounded values bit for bit, which `x + (rounded - x).detach()` does not."""
 
     @staticmethod
-    def forward(context: Any, values: Tensor, rounded: Tensor, passes: Tensor | None) -> Tensor:
+    def forward(
+        context: Any,
+        values: Tensor,
+        round_on_cpu: Callable[[Tensor], Tensor],
+        passes: Tensor | None,
+    ) -> Tensor:
         context.passes = passes
-        return rounded.to(values.device, copy=True, memory_format=torch.contiguous_format)
+        return round_on_cpu(values.detach().cpu()).to(values.device).contiguous().detach()
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -45,8 +52,8 @@ def straight_through(
         if as_format(format.format).symmetric:
             low, high = min(low, -high), max(high, -low)
         passes = (values >= low) & (values <= high)
-    rounded = fake_quantize(values.detach().cpu(), format, method, **options)
-    return StraightThrough.apply(values, rounded, passes)
+    rounding = partial(fake_quantize, format=format, method=method, **options)
+    return StraightThrough.apply(values, rounding, passes)
 
 
 class FakeQuantize(nn.Module):
