@@ -133,3 +133,15 @@ def test_one_threshold_over_several_matrices():
 def test_bad_requests_are_refused(arguments, message):
     with pytest.raises(bw.BitwrightError, match=message):
         bw.prune(random(4, 8), **arguments)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sparsity", [0.02, 0.5, 0.97])
+def test_a_row_is_not_misled_by_the_one_before(dtype, sparsity):
+    draws = np.random.default_rng(0)
+    weights = random(60, 700, dtype=dtype) * 10.0 ** draws.integers(-40, 35, (60, 1))
+    weights[::7], weights[1::7] = 0, draws.integers(3, size=700)
+    weights[2::7] = 10.0 ** draws.uniform(-30, 30, 700)
+    weights = weights.astype(dtype)
+    expected = reference.mask_for(np.abs(weights.astype(float)), sparsity, "row")
+    assert_pruned_by(bw.prune(weights, sparsity, scope="row"), weights, expected)

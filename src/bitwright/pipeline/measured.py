@@ -41,11 +41,18 @@ def takes_feedback(planned: PlannedTensor) -> bool:
 
 def output_error(weights: np.ndarray, rounded: np.ndarray, gram: np.ndarray) -> float:
     """‖(W − Ŵ)Xᵀ‖ / ‖WXᵀ‖ for the inputs X whose Gram matrix this is."""
+    from scipy.linalg.blas import strmm
+
+    # The matrix is symmetric, so one triangle with half the diagonal gives half of each sum.
+    half = np.divide(gram, gram.diagonal().max() or 1, dtype=np.float32, order="C")
+    half.flat[:: len(half) + 1] /= 2
+
+    def energy(rows: np.ndarray) -> float:
+        return float(np.einsum("ij,ji->i", rows, strmm(1, half.T, rows.T)).sum(dtype=np.float64))
+
     error = signal = 0.0
-    gram = gram / (gram.diagonal().max() or 1)
     for top in range(0, len(weights), _ROWS_AT_ONCE):
-        rows = weights[top : top + _ROWS_AT_ONCE]
-        change = rows - rounded[top : top + _ROWS_AT_ONCE]
-        error += float(np.sum(change @ gram * change, dtype=np.float64))
-        signal += float(np.sum(rows @ gram * rows, dtype=np.float64))
+        rows = weights[top : top + _ROWS_AT_ONCE].astype(np.float32, copy=False)
+        error += energy(rows - rounded[top : top + _ROWS_AT_ONCE])
+        signal += energy(rows)
     return (max(error, 0) / signal) ** 0.5 if signal > 0 else 0.0
