@@ -146,3 +146,9 @@ def test_adapters_and_absurd_weights_are_refused(tmp_path):
         bw.merge([adapter, adapter])
     with pytest.raises(bw.BitwrightError, match="at most 1e"):
         bw.merge([random(2), random(2)], weights=[1e308, 1e308])
+
+
+def test_one_quantized_model_merges_to_its_decoded_values(folders, tmp_path):
+    bw.compress(folders[0], packed := tmp_path / "packed.safetensors", "int4-g32")
+    bw.merge([packed], output=tmp_path / "out.safetensors")
+    assert_identical(bw.load(tmp_path / "out.safetensors")[UP], bw.load(packed)[UP].dequantize())

@@ -65,3 +65,11 @@ def test_what_cannot_run_is_refused(tmp_path, llama):
     tiny.edit_json(folder / "config.json", model_type="unheard-of")
     with pytest.raises(bw.CheckpointError, match="cannot run it"):
         StreamedModel(open_checkpoint(folder))
+
+
+def test_a_missing_buffer_that_nothing_computes_is_named(tmp_path):
+    folder = tiny.save_model(tmp_path / "model", "apertus")
+    with tiny.editing_weights(folder) as weights:
+        del weights["model.layers.0.mlp.act_fn.beta"]
+    with pytest.raises(bw.CheckpointError, match=r"needs model\.layers\.0\.mlp\.act_fn\.beta"):
+        StreamedModel(open_checkpoint(folder))

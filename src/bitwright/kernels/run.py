@@ -211,7 +211,7 @@ def _repeated(format: Format, per_column: np.ndarray | None, columns: int) -> np
     length = columns + tile_room(format)
     if per_column is None:
         return np.ones(length, np.float32)
-    return per_column.take(np.arange(length), mode="wrap")
+    return per_column[np.arange(length) % per_column.size]
 
 
 def _cut_unit(format: Format) -> int:

@@ -26,8 +26,6 @@ def merged_checkpoint(merge: Merge, sources: Sequence[Checkpoint]) -> Checkpoint
         require_readable_weights(source)
         if any(".lora_A." in name for name in source.tensors):
             raise CheckpointError(f"{source.name}: is an adapter; apply it to a model with --lora")
-    if merge.weights == (1,) and len(sources) == 1:  # as when adapters are all that is merged
-        return first
     matched = [_matched(first, source) for source in sources]
     tensors = dict(first.tensors)
     for name in tensors:
@@ -75,6 +73,8 @@ def _merged_tensor(merge: Merge, tensors: list[Tensor], labels: list[str]) -> Te
         if first.name.endswith("num_batches_tracked") or _are_equal([t.values() for t in tensors]):
             return first
         raise CheckpointError("differs between the models, and only floating point can be merged")
+    if merge.weights == (1,) and len(tensors) == 1:  # as when adapters are all that is merged
+        return first.computed(first.values, first.dtype)
     if first.name.endswith(_STATISTICS):
         merge = merge.averaging(len(tensors))
     dtype = common_dtype(tensor.dtype for tensor in tensors)

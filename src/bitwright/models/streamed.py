@@ -191,10 +191,22 @@ class StreamedModel:
         checkpoint, prefix = self.checkpoint, f"{self.network.base_model_prefix}."
         known = checkpoint.originals()
         names: dict[tuple[nn.Module, str], str] = {}
+        usually_saved = self.network.state_dict().keys()
+
+        def lacking(wanted: str, like: Tensor) -> CheckpointError:
+            return CheckpointError(
+                f"{checkpoint.name}: transformers' {type(self.network).__name__} needs "
+                f"{wanted} of shape {tuple(like.shape)}, which the checkpoint lacks"
+            )
+
         for path, module in self.network.named_modules():
             for leaf, buffer in module.named_buffers(recurse=False):
-                if name := known.get(f"{path}.{leaf}"):
+                wanted = f"{path}.{leaf}"
+                bare = wanted.removeprefix(prefix) if wanted in usually_saved else wanted
+                if name := known.get(wanted) or known.get(bare):
                     buffer.copy_(torch.tensor(checkpoint.tensors[name].values().astype(np.float32)))
+                elif wanted in usually_saved and not buffer.any():  # Nothing has computed it.
+                    raise lacking(wanted, buffer)
             for leaf, parameter in module.named_parameters(recurse=False):
                 wanted = f"{path}.{leaf}"
                 name = known.get(wanted) or known.get(wanted.removeprefix(prefix))
@@ -203,10 +215,7 @@ class StreamedModel:
                     tied = getattr(self.network.config, "tie_word_embeddings", False)
                     name = next(heads, names.get((self.embedding, leaf)) if tied else None)
                 if not name or checkpoint.tensors[name].shape != parameter.shape:
-                    raise CheckpointError(
-                        f"{checkpoint.name}: transformers' {type(self.network).__name__} needs "
-                        f"{wanted} of shape {tuple(parameter.shape)}, which the checkpoint lacks"
-                    )
+                    raise lacking(wanted, parameter)
                 names[module, leaf] = name
         return names
 

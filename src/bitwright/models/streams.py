@@ -17,7 +17,7 @@ class Stream:
     def __init__(self, workspace: Workspace, dtype: torch.dtype = torch.float32) -> None:
         self._file = workspace.scratch_file()
         weakref.finalize(self, self._file.close)
-        self._dtype = dtype
+        self._folder, self._dtype = workspace.folder, dtype
         self.clear()
 
     def clear(self) -> None:
@@ -47,8 +47,13 @@ class Stream:
         return batch
 
     def __setitem__(self, index: int, batch: Tensor) -> None:
-        self._file.seek(self._starts[index])
-        self._file.write(_bytes_of(batch.to("cpu", self._dtype).reshape(self.shapes[index])).data)
+        data = _bytes_of(batch.to("cpu", self._dtype).reshape(self.shapes[index])).data
+        try:
+            self._file.seek(self._starts[index])
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:  # The file has no name, and the user must know which disk is full.
+            raise OSError(error.errno, error.strerror, str(self._folder.parent)) from None
 
 
 def embedded(model: StreamedModel, batches: Sequence[Tensor], workspace: Workspace) -> Stream:

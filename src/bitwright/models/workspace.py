@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from io import BufferedRandom
 from pathlib import Path
 from urllib.parse import quote
@@ -76,7 +76,8 @@ class Workspace:
 
     def close(self) -> None:
         for file in self._scratch_files:
-            file.close()
+            with suppress(OSError):  # On a full disk, what failed to be written fails again.
+                file.close()
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{quote(name, safe='')}.arrays"

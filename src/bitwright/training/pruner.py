@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from bitwright.errors import BitwrightError
+from bitwright.errors import BitwrightError, naming
 from bitwright.models.modules import is_linear, matrix_of
 from bitwright.pipeline.rules import matching
 from bitwright.pruning import masks
 from bitwright.pruning.patterns import Pattern
 from bitwright.pruning.schedules import Schedule
-from bitwright.quantization.inputs import as_floats, as_rows, as_torch, converted
+from bitwright.quantization.inputs import as_floats, as_rows, converted
 
 _VERSION = 1
 _CONVOLUTIONS = (
@@ -105,7 +105,7 @@ class Pruner:
         return {"version": _VERSION, "schedule": schedule, "pattern": pattern}
 
     def _masked(self, name: str, values: Tensor) -> Tensor:
-        return values if values.is_sparse else _masked(values, self._mask_for(name, values))
+        return values if values.is_sparse else values.where(self._mask_for(name, values), 0)
 
     def _mask_for(self, name: str, values: Tensor) -> Tensor:
         """The model may have moved to another device."""
@@ -114,7 +114,7 @@ class Pruner:
 
     def _zero_pruned(self) -> None:
         for name, (_, weight) in self._layers.items() if self._reached else ():
-            _masked(weight.detach(), self._mask_for(name, weight), in_place=True)
+            _keep_only(weight.detach(), self._mask_for(name, weight))
 
     def _prune_if_due(self) -> None:
         share = self.schedule.sparsity_at_step(self.current_step)
@@ -151,22 +151,22 @@ class Pruner:
     def _scores(self, name: str) -> np.ndarray:
         """Pruned weights rank under all others, even under those that happen to be 0."""
         layer, weight = self._layers[name]
-        scores = converted(as_floats(weight.cpu()), np.float32, name)
+        with naming(name):
+            values = as_floats(weight.cpu())
+        scores = converted(values, np.float32, name)
         np.maximum(np.abs(scores, out=scores), _LIMITS.tiny, out=scores)
         scores *= self.masks[name].cpu().numpy()
         return np.ascontiguousarray(as_rows(matrix_of(layer, scores)))
 
 
-def _masked(values: Tensor, mask: Tensor, in_place: bool = False) -> Tensor:
-    """0 where the mask is False. On a CPU, NumPy does this five times as fast as torch."""
-    if not values.is_cpu or values.requires_grad or type(values) is not Tensor:
-        return values.masked_fill_(~mask, 0) if in_place else values.where(mask, 0)
-    array = as_floats(values)
-    bits = array.view(f"i{array.itemsize}")
-    kept = np.multiply(bits, mask.numpy(), out=bits if in_place else None)
-    if in_place:
-        torch.autograd.graph.increment_version(values)
-    return as_torch(kept.view(array.dtype))
+def _keep_only(weight: Tensor, mask: Tensor) -> None:
+    """On a CPU, NumPy does this five times as fast as torch."""
+    if not weight.is_cpu or type(weight) is not Tensor:
+        weight.masked_fill_(~mask, 0)
+        return
+    bits = as_floats(weight).view(f"i{weight.itemsize}")
+    bits *= mask.numpy()
+    torch.autograd.graph.increment_version(weight)
 
 
 def _prunable(
