@@ -184,3 +184,14 @@ def test_a_plan_is_not_saved_where_the_output_goes(llama, tmp_path, output, plan
     with pytest.raises(bw.FormatError, match="outside the output"):
         bw.compress(llama, tmp_path / output, size="1MB", save_plan=tmp_path / plan)
     assert not any(tmp_path.iterdir())
+
+
+def test_huge_gains_keep_long_blocks_out_of_the_head(tmp_path):
+    folder = tiny.save_model(tmp_path / "m", "gpt2", hidden_size=256)
+    with tiny.editing_weights(folder) as weights:
+        weights["transformer.ln_f.weight"][5] = 60
+    preset = bw.compress(folder, tmp_path / "m.gguf", "q4_k_m", dry_run=True)
+    assert "--output-type q8_0" in preset.remarks[0]
+    planned = bw.compress(folder, tmp_path / "m.gguf", size=preset.file_nbytes, dry_run=True)
+    assert bw.Format.parse(planned.plan.formats["transformer.wte.weight"]).block_size == 32
+    assert not planned.remarks

@@ -18,6 +18,7 @@ from bitwright.checkpoints.checkpoint import Checkpoint
 from bitwright.checkpoints.container import PlannedTensor
 from bitwright.checkpoints.tensor import Tensor
 from bitwright.errors import CheckpointError
+from bitwright.formats import Format
 
 # In GGUF's names, which are the same for every architecture. A block has two stages.
 _NORMS = ("attn_norm", "ffn_norm")
@@ -69,9 +70,14 @@ class EstimatedImportance:
         if estimate is None or not np.isfinite(estimate).all():
             return None  # The tensor at fault raises its own error.
         estimate = estimate + _FLOOR * _median(estimate)
-        if name.startswith("blk.") and planned.format and planned.format.bits <= _COARSE_BITS:
+        if name.startswith("blk.") and planned.format and self._is_risky(planned.format):
             return np.minimum(estimate, _COARSE_CEILING * _median(estimate))
         return estimate
+
+    def _is_risky(self, format: Format) -> bool:
+        """The guess is less sure after a norm with a bias, and a K type's groups share a scale."""
+        has_biases = "blk.0.attn_norm.bias" in self._tensors
+        return format.bits <= _COARSE_BITS and (has_biases or format.layout is not None)
 
     @cached_property
     def _gguf_names(self) -> dict[str, str]:

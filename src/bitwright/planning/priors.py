@@ -30,6 +30,7 @@ _SINK_FACTOR = 5.0
 #: Beside all the blocks together.
 _EMBEDDING_SHARE, _OTHER_TABLE_SHARE, _HEAD_SHARE = 0.06, 0.3, 0.5
 _HEAD_SHARE_RANGE = 0.25, 3
+_HUGE_GAIN = 8  # times the median
 #: Likely tokens have small rows, and an error in a token that is certain changes nothing.
 HEAD_DISCOUNT = 0.4
 _FINAL_NORM = re.compile(r"(^|\.)(output_norm|norm|ln_f|norm_f|final_layer_?norm)\.weight$")
@@ -105,4 +106,8 @@ def _head_sensitivity(
     # The head's inputs are about as large as the norm's gains.
     mean_square = float(np.square(sampled_rows(planned)[0], dtype=np.float64).mean())
     share = np.clip(HEAD_DISCOUNT / 2 * mean_square * gains.sum() / body, *_HEAD_SHARE_RANGE)
-    return Sensitivity(total=body * float(share) + as_embedding)
+    # Where a few gains stand far out, as in GPT-2, their channels also hold most of the norm.
+    is_huge = gains > _HUGE_GAIN**2 * np.median(gains)
+    squares = gains * np.where(is_huge, gains.size / is_huge.sum(), 1) if is_huge.any() else None
+    total = body * float(share) + as_embedding
+    return Sensitivity(total=total, input_cost=HEAD_DISCOUNT / 2, input_squares=squares)

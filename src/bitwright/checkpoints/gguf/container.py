@@ -16,7 +16,7 @@ from bitwright.checkpoints.gguf.header import Entry
 from bitwright.checkpoints.gguf.imatrix import read_imatrix
 from bitwright.checkpoints.gguf.metadata import Metadata
 from bitwright.checkpoints.gguf.mixture import Choice, choose_formats, fit_to_rows
-from bitwright.checkpoints.gguf.names import EMBEDDINGS, is_quantizable
+from bitwright.checkpoints.gguf.names import EMBEDDINGS, OUTPUT, is_quantizable
 from bitwright.checkpoints.gguf.presets import DEFAULT_PRESET, as_preset
 from bitwright.checkpoints.gguf.tensor_types import type_of
 from bitwright.checkpoints.gguf.writer import write_files
@@ -47,7 +47,7 @@ class GgufContainer:
 
         self.format_name = preset.base if request.pure else preset.name
         self.tensors: Sequence[PlannedTensor] = tensors
-        self.notes = conversion_notes(checkpoint)
+        self.notes = (*conversion_notes(checkpoint), *_head_notes(metadata, tensors))
         self._files = split.lay_out(path, metadata, entries, counts)
         self._inputs = (*checkpoint.paths, *filter(None, [request.imatrix]))
 
@@ -86,6 +86,17 @@ def _plan(tensor: PlannedTensor, choice: Choice | None, request: Request) -> Pla
         request.require_quantizable(source)
     method, percentile = request.method or DEFAULT_METHOD, request.percentile
     return replace(tensor, format=format, method=method, percentile=percentile, fallback=fallback)
+
+
+def _head_notes(metadata: Metadata, tensors: Sequence[PlannedTensor]) -> tuple[str, ...]:
+    formats = {tensor.name: tensor.format for tensor in tensors}
+    head = formats.get(OUTPUT if OUTPUT in formats else EMBEDDINGS[0])
+    if metadata.get(Keys.General.ARCHITECTURE) != "gpt2" or not head or head.block_size <= 32:
+        return ()
+    return (
+        f"On a CPU, llama.cpp runs a GPT-2 head of type {head} with far more error than its "
+        "weights have; --output-type q8_0 avoids that",
+    )
 
 
 def _with_imatrix(
