@@ -27,11 +27,17 @@ from bitwright.models.workspace import Workspace
 
 
 def published(model, output, sparsity, calibrate):
+    with Workspace.temporary() as workspace:
+        pruned = pruned_as_published(model, sparsity, calibrate, workspace)
+    bw.prune_model(pruned, output, 0)  # Only stores it sparse.
+
+
+def pruned_as_published(model, sparsity, calibrate, workspace):
     """The paper's procedure: measure a block's inputs, prune its layers, then run it again."""
     checkpoint = open_checkpoint(model)
     streamed, tensors = StreamedModel(checkpoint), dict(checkpoint.tensors)
     batches = calibration_batches(streamed, settle(streamed, calibrate)[0])
-    with Workspace.temporary() as workspace, streamed.loaded(streamed.ends):
+    with streamed.loaded(streamed.ends):
         stream = embedded(streamed, batches, workspace)
     for index, block in enumerate(streamed.blocks):
         grams = {layer: ProductSum() for layer in block.modules() if is_linear(layer)}
@@ -53,7 +59,7 @@ def published(model, output, sparsity, calibrate):
                 old = tensors[streamed.name_of(layer)]
                 tensors[old.name] = old.computed(pruned.numpy().astype(old.dtype).copy, old.dtype)
             advance(streamed, index, stream)
-    bw.prune_model(replace(checkpoint, tensors=tensors), output, 0)  # Only stores it sparse.
+    return replace(checkpoint, tensors=tensors)
 
 
 def stored_in(bits):
