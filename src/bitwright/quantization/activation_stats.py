@@ -69,9 +69,9 @@ class ActivationStats:
         if batch.shape[-1:] != (self.channels,):
             raise TensorError(f"expected inputs of {self.channels} channels, not {batch.shape}")
         rows = batch.reshape(-1 if batch.size else 0, self.channels)
-        added = ActivationStats(
-            len(rows), *column_sums(rows), None if self.gram is None else _gram(rows)
-        )
+        squares, magnitudes = column_sums(rows)
+        gram = None if self.gram is None else _gram(rows)
+        added = ActivationStats(len(rows), squares, magnitudes, gram)
         if not added._is_finite():
             problem = first_unusable(batch) or "values whose squares overflow float32"
             raise TensorError(f"the activations have {problem}")
