@@ -122,9 +122,10 @@ def _trim(row: np.ndarray, base: np.ndarray, density: float, dtype: np.dtype) ->
     surplus = row.size - kept - below
     for start in reversed(slabs.starts if threshold and surplus else ()):
         slab = differences(start)
-        if len(cut(row.shape)) == 1:
+        pieces = cut(slab.shape)
+        if len(pieces) == len(slabs.starts) == 1:  # It holds every tie, so none need counting.
             return threshold, _tie_from_end(slab, threshold, surplus)
-        counted = zip(cut(slab.shape), bracket(slab, threshold, threshold, True), strict=True)
+        counted = zip(pieces, bracket(slab, threshold, threshold, True), strict=True)
         for piece, counts in reversed(list(counted)):
             if (count := counts.up_to_low - counts.under_low) >= surplus:
                 within = _tie_from_end(piece.of(slab), threshold, surplus)
