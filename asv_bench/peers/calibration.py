@@ -12,11 +12,11 @@ from torch.ao.quantization import observer
 
 import bitwright as bw
 from asv_bench.benchmarks import student_t
-from asv_bench.peers.racing import best_seconds, rate
+from asv_bench.peers.racing import best_in_turns, rate
 
 
 def race(label, values, ours, theirs):
-    our_seconds, their_seconds = best_seconds(ours, 0.1), best_seconds(theirs, 0.1)
+    our_seconds, their_seconds = best_in_turns(ours, theirs)
     print(
         f"{label:44} {rate(values, our_seconds)}  peer {rate(values, their_seconds)}  "
         f"{their_seconds / our_seconds:5.1f}x"

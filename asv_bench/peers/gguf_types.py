@@ -13,7 +13,7 @@ from scipy.stats import gmean
 import bitwright as bw
 from asv_bench.benchmarks import student_t
 from asv_bench.peers import ggml
-from asv_bench.peers.racing import best_seconds, rate, speed_ratio
+from asv_bench.peers.racing import best_in_turns, best_seconds, rate
 from bitwright.formats import GGML_FORMATS
 from tests.sample_formats import K_AND_IQ
 
@@ -50,7 +50,7 @@ def race(name, weights, importance):
     theirs = partial(ggml.encode, wide, name, importance)
     our_time, their_time = best_seconds(ours), best_seconds(theirs)
     tensor, blocks = ours(), theirs()
-    decoding = speed_ratio(tensor.dequantize, partial(ggml.decode, blocks, name))
+    decoding = np.divide(*best_in_turns(partial(ggml.decode, blocks, name), tensor.dequantize))
     print(
         f"{name:7} encode {rate(wide, our_time)}, ggml {rate(wide, their_time)}, "
         f"{their_time / our_time:5.1f}x   decode {decoding:4.2f}x   "

@@ -11,7 +11,7 @@ import torch
 
 import bitwright as bw
 from asv_bench.benchmarks import student_t
-from asv_bench.peers.racing import best_seconds
+from asv_bench.peers.racing import best_in_turns
 
 
 def by_partition(weights):
@@ -89,7 +89,7 @@ def main():
         )
     for name, sides in races.items():
         if options.only in name:
-            mine, theirs = (1e3 * best_seconds(side, 0.1) for side in sides)
+            mine, theirs = 1e3 * best_in_turns(*sides)
             print(f"{name:28} {mine:7.1f} ms  peer {theirs:7.1f} ms  {theirs / mine:5.1f}x")
 
 

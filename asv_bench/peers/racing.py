@@ -28,11 +28,10 @@ def seconds_once(function):
     return time.perf_counter() - started
 
 
-def speed_ratio(ours, theirs, rounds=3):
-    """Their best time over ours, taking turns, since the cost of fresh memory drifts."""
-    times = [(best_seconds(ours, 0.1), best_seconds(theirs, 0.1)) for _ in range(rounds)]
-    our_best, their_best = map(min, zip(*times, strict=True))
-    return their_best / our_best
+def best_in_turns(*sides, rounds=3):
+    """Each side's best seconds. They take turns, since the cost of fresh memory drifts."""
+    times = [[best_seconds(side, 0.1) for side in sides] for _ in range(rounds)]
+    return np.min(times, axis=0)
 
 
 @numba.njit(nogil=True)
